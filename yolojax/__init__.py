@@ -1,0 +1,1 @@
+"""YOLO object detectors on JAX and Flax."""

@@ -1,0 +1,131 @@
+"""Layers that every family shares. They compute in their input's dtype and keep float32 weights."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from yolojax.models import ops
+from yolojax.models.ops import Map
+
+Activation = Callable[[Array], Array]
+
+
+def parameter(*shape: int, fill: float = 0.0) -> nnx.Param:
+    """Blank until initialised or loaded, so that building a network costs nothing."""
+    return nnx.Param(np.broadcast_to(np.float32(fill), shape))
+
+
+def uniform(rng: np.random.Generator, shape: tuple[int, ...], bound: float) -> np.ndarray:
+    return (rng.random(shape, np.float32) * 2 - 1) * np.float32(bound)
+
+
+class Block(nnx.Module):
+    """A module with two hooks. Both run on the host, in NumPy, on children before their parent."""
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Draw this block's own starting weights."""
+
+    def fold(self) -> None:
+        """Turn into the inference form, in place."""
+
+
+class Norm(NamedTuple):
+    """Batch norm's constants. `momentum` is the share of the running statistics that a step keeps."""
+
+    epsilon: float = 1e-3
+    momentum: float = 0.97
+
+
+class BatchNorm(Block):
+    def __init__(self, width: int, constants: Norm) -> None:
+        self.epsilon, self.momentum = constants
+        self.use_running_average = True
+        self.scale = parameter(width, fill=1)
+        self.bias = parameter(width)
+        self.mean = nnx.BatchStat(np.zeros(width, np.float32))
+        self.var = nnx.BatchStat(np.ones(width, np.float32))
+
+    def __call__(self, x: Map, activation: Activation) -> Map:
+        if self.use_running_average:
+            mean, var = self.mean.get_value(), self.var.get_value()
+        else:
+            mean, var = x.astype(jnp.float32).mean((0, 1, 2)), x.astype(jnp.float32).var((0, 1, 2))
+            count = x.size // x.shape[-1]
+            for running, value in ((self.mean, mean), (self.var, var * count / max(count - 1, 1))):
+                running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
+        gain = self.scale.get_value() * jax.lax.rsqrt(var + self.epsilon)
+        shift = self.bias.get_value() - gain * mean
+        return activation(x * gain[None, None, None] + shift[None, None, None]).astype(x.dtype)
+
+
+class Conv(Block):
+    """Convolution, batch norm, activation. With `norm=None` it has a bias instead."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int = 1,
+        stride: int = 1,
+        *,
+        groups: int = 1,
+        activation: Activation = ops.silu,
+        norm: Norm | None = Norm(),  # noqa: B008
+    ) -> None:
+        self.stride, self.groups, self.activation = stride, groups, activation
+        self.kernel = parameter(size, size, inputs // groups, outputs)
+        self.norm = nnx.data(BatchNorm(outputs, norm) if norm else None)
+        self.bias = nnx.data(None if norm else parameter(outputs))
+
+    def __call__(self, x: Map) -> Map:
+        x = ops.convolve(x, self.kernel.get_value(), self.stride, self.groups)
+        if self.norm is not None:
+            return self.norm(x, self.activation)
+        return self.activation(x + self.bias.get_value().astype(x.dtype)[None, None, None])
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Kernel and bias uniform in ±1/√fan_in."""
+        bound = float(np.prod(self.kernel.shape[:3])) ** -0.5
+        for weights in (self.kernel, self.bias):
+            if weights is not None:
+                weights.set_value(uniform(rng, weights.shape, bound))
+
+    def fold(self) -> None:
+        if (norm := self.norm) is not None:
+            gain = norm.scale.get_value() / np.sqrt(norm.var.get_value() + norm.epsilon)
+            self.kernel = nnx.Param(self.kernel.get_value() * gain)
+            self.bias = nnx.Param(norm.bias.get_value() - gain * norm.mean.get_value())
+            self.norm = nnx.data(None)
+
+
+def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
+    """A 1×1 convolution with a bias and nothing after it."""
+    return Conv(inputs, outputs, groups=groups, activation=ops.linear, norm=None)
+
+
+def together(convs: Sequence[Conv], x: Map) -> list[Map]:
+    """Apply ungrouped convolutions of one size and stride to one input."""
+    return [conv(x) for conv in convs]
+
+
+class RepConv(Block):
+    """SiLU of the sum of a 3×3 and a 1×1 branch, which fold into one 3×3 convolution."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.wide = Conv(inputs, outputs, 3, activation=ops.linear)
+        self.point = nnx.data(Conv(inputs, outputs, 1, activation=ops.linear))
+
+    def __call__(self, x: Map) -> Map:
+        return ops.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))
+
+    def fold(self) -> None:
+        if self.point is not None:
+            centre_tap = np.pad(self.point.kernel.get_value(), [(1, 1), (1, 1), (0, 0), (0, 0)])
+            self.wide.kernel = nnx.Param(self.wide.kernel.get_value() + centre_tap)
+            self.wide.bias = nnx.Param(self.wide.bias.get_value() + self.point.bias.get_value())
+            self.point = nnx.data(None)

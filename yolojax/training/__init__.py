@@ -1,0 +1,1 @@
+"""The optimiser, the compiled step and the loop round it."""
