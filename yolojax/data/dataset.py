@@ -40,6 +40,7 @@ class Dataset:
     classes: tuple[str, ...]
     category_ids: tuple[int, ...]  # what a COCO results file calls each class
     samples: tuple[Sample, ...]
+    whole_image: bool = False  # for classification: each image is one object that covers it
 
     def __len__(self) -> int:
         return len(self.samples)

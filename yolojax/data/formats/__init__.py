@@ -1,0 +1,1 @@
+"""One reader a format. Each turns its files into a `Catalogue`."""

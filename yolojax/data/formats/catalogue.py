@@ -1,0 +1,49 @@
+"""What a reader hands over: the classes, and for each split a way to list and read its images."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+from yolojax.data.dataset import Sample
+from yolojax.data.problems import BadFile
+
+UNSPLIT = ""
+
+
+class Entry(NamedTuple):
+    """An image that is listed, but not yet looked at."""
+
+    name: str  # stays the same when the data set is moved
+    location: str  # the same whichever source or split lists the image
+    read: Callable[[], Sample]  # may raise BadFile
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    classes: tuple[str, ...]
+    category_ids: tuple[int, ...]
+    splits: Mapping[str, Callable[[], list[Entry]]]
+    whole_image: bool = False
+
+
+def broken(name: str, error: BadFile) -> Entry:
+    """An entry whose fault counts only if its split is read."""
+
+    def read() -> NoReturn:
+        raise error
+
+    return Entry(name, f"{error.problem.file}:{name}", read)
+
+
+def by_split(entries: Iterable[tuple[str, Entry]]) -> dict[str, Callable[[], list[Entry]]]:
+    splits = defaultdict(list)
+    for split, entry in entries:
+        splits[split].append(entry)
+    return {split: members.copy for split, members in splits.items()}
+
+
+def distinct(names: Mapping[int, str]) -> dict[int, str]:
+    """Classes are matched by name, so two that share one are told apart by their ids."""
+    uses = Counter(names.values())
+    return {id_: name if uses[name] == 1 else f"{name} ({id_})" for id_, name in sorted(names.items())}

@@ -1,0 +1,40 @@
+"""Classification data as `train/<class>/x.jpg`."""
+
+import functools
+
+from yolojax.data.dataset import Sample
+from yolojax.data.formats import objects
+from yolojax.data.formats.catalogue import Catalogue, Entry, broken, by_split
+from yolojax.data.formats.folder import IMAGE_FOLDERS, Folder
+from yolojax.data.images import ImageFile
+from yolojax.data.problems import BadFile
+from yolojax.data.splits import split_named
+
+
+def catalogue(folder: Folder) -> Catalogue | None:
+    """None unless `train` has two or more class folders. `train/images` is detection data that lacks its labels."""
+    places = {image: _split_and_class(folder.name_of(image)) for image in folder.images}
+    trained = {name for split, name in places.values() if split == "train" and name}
+    if len(trained) < 2 or IMAGE_FOLDERS & {name.lower() for name in trained}:
+        return None
+    labels = {name: label for label, name in enumerate(sorted(trained))}
+
+    def entry(image: str, class_name: str) -> Entry:
+        name = folder.name_of(image)
+        if class_name not in labels:
+            return broken(name, BadFile(image, "is not in the folder of a class that the training split has"))
+        return Entry(name, image, functools.partial(_sample, name, image, labels[class_name]))
+
+    splits = by_split((split, entry(image, class_name)) for image, (split, class_name) in places.items())
+    return Catalogue(tuple(labels), tuple(labels.values()), splits, whole_image=True)
+
+
+def _split_and_class(name: str) -> tuple[str, str]:
+    parts = name.split("/")
+    return split_named(parts[0]) if len(parts) > 1 else "", parts[1] if len(parts) > 2 else ""
+
+
+def _sample(name: str, image: str, label: int) -> Sample:
+    picture = ImageFile(image)
+    size = picture.size()
+    return objects.sample(name, name, picture, size, objects.whole_image(size, label))

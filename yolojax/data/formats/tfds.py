@@ -1,0 +1,143 @@
+"""TensorFlow Datasets, prepared as ArrayRecord. Neither TensorFlow nor the network is used."""
+
+import functools
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import UInt8
+
+from yolojax.data import files
+from yolojax.data.dataset import Sample
+from yolojax.data.formats import objects
+from yolojax.data.formats.catalogue import Catalogue, Entry, distinct
+from yolojax.data.headers import Header, read_header
+from yolojax.data.images import decode
+from yolojax.data.problems import BadFile, Report
+from yolojax.data.splits import canonical
+from yolojax.errors import UserError
+
+# TFDS numbers COCO's classes 0 to 79; results files use these.
+_COCO_IDS = tuple(id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83))
+
+
+@dataclass(frozen=True, slots=True)
+class _RecordImage:
+    """Stays in its record until it is read."""
+
+    records: Sequence[Any]
+    index: int
+    name: str
+    size: tuple[int, int]
+    checksum: int
+
+    def read(self, at_least: tuple[int, int] | None = None) -> UInt8[np.ndarray, "h w 3"]:
+        encoded = _features(self.records, self.index, self.name)["image"].bytes_list.value[0]
+        return decode(encoded, Header(self.size), self.name, at_least)
+
+    def stamp(self) -> str:
+        return f"{self.size}:{self.checksum}"
+
+
+def catalogue(name: str, report: Report) -> Catalogue:
+    builder = _builder(name)
+    label, whole_image = _label_feature(builder.info.features, name)
+    classes = tuple(distinct(dict(enumerate(label.names))).values())
+
+    def entries(split: str) -> list[Entry]:
+        records = builder.as_data_source(
+            split, deserialize_method=_tfds().decode.DeserializeMethod.DESERIALIZE_NO_DECODE
+        )
+        read = functools.partial(_sample, records, whole_image, report)
+        places = (f"{builder.data_dir}/{split}#{index}" for index in range(len(records)))
+        return [Entry(files.name(place), place, functools.partial(read, i, place)) for i, place in enumerate(places)]
+
+    is_coco = builder.name == "coco" and len(classes) == len(_COCO_IDS)
+    splits = {canonical(split): functools.partial(entries, split) for split in builder.info.splits}
+    return Catalogue(classes, _COCO_IDS if is_coco else tuple(range(len(classes))), splits, whole_image)
+
+
+def _tfds() -> Any:
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True  # or it may ask Google's bucket about a data set that is already here
+    return tfds
+
+
+def _builder(name: str) -> Any:
+    """From the prepared files alone: the code that built them may need TensorFlow."""
+    data_dir = files.absolute(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    how = f"install yolojax[tfds-build] and run `tfds build {name} --file_format=array_record`"
+    directory = _newest_version(data_dir, name)
+    if directory is None:
+        raise UserError(f"tfds:{name} is not prepared in {data_dir}; set TFDS_DATA_DIR, or {how}")
+    builder = _tfds().builder_from_directory(directory)
+    if "array_record" not in {file_format.value for file_format in builder.info.available_file_formats()}:
+        raise UserError(
+            f"{directory} is not ArrayRecord, and TFRecord has no random access; in a new TFDS_DATA_DIR, {how}"
+        )
+    return builder
+
+
+def _newest_version(data_dir: str, name: str) -> str | None:
+    """`name` is `dataset[/config][:version]`."""
+    dataset, _, version = name.partition(":")
+    home = files.join(data_dir, dataset)
+    paths = files.children(home) if files.is_folder(home) else []
+    versions = [path for path in paths if re.fullmatch(r"\d+\.\d+\.\d+", files.name(path))]
+    if paths and not versions and "/" not in dataset:
+        raise UserError(f"tfds:{name} needs a config, such as tfds:{dataset}/{files.name(paths[-1])}")
+    ready = [path for path in versions if version in ("", files.name(path)) and files.exists(f"{path}/features.json")]
+    return max(ready, key=lambda path: [int(part) for part in files.name(path).split(".")], default=None)
+
+
+def _label_feature(features: Any, name: str) -> tuple[Any, bool]:
+    """The feature that names the classes, and whether it labels whole images."""
+    keys = set(features.keys())
+    if {"image", "objects"} <= keys and {"bbox", "label"} <= set(features["objects"].keys()):
+        return features["objects"]["label"], False
+    if {"image", "label"} <= keys and hasattr(features["label"], "names"):
+        return features["label"], True
+    raise UserError(f"tfds:{name} needs 'image' with 'label', or with 'objects' that have 'bbox' and 'label'")
+
+
+def _features(records: Sequence[Any], index: int, place: str) -> Any:
+    try:
+        return records[index].features.feature
+    except (RuntimeError, IndexError) as error:
+        raise BadFile(place, f"the record cannot be read: {error}") from None
+
+
+def _sample(records: Sequence[Any], whole_image: bool, report: Report, index: int, place: str) -> Sample:
+    features = _features(records, index, place)
+    encoded = features["image"].bytes_list.value[0]
+    size = read_header(io.BytesIO(encoded), place).stored  # TFDS's boxes take no notice of EXIF
+    names = [*features["image/filename"].bytes_list.value, *features["file_name"].bytes_list.value]
+    name = names[0].decode(errors="replace") if names else files.name(place)
+    if not whole_image:
+        found = objects.clipped(list(_objects(features, size)), size, name, place, report)
+    elif (label := features["label"].int64_list.value[0]) >= 0:
+        found = objects.whole_image(size, label)
+    else:
+        raise BadFile(place, "the image has no label")
+    id_ = next(iter(features["image/id"].int64_list.value), objects.image_id(name))
+    return objects.sample(name, id_, _RecordImage(records, index, place, size, zlib.crc32(encoded)), size, found)
+
+
+def _objects(features: Any, size: tuple[int, int]) -> Iterator[objects.Object]:
+    def column(key: str) -> Sequence[Any]:
+        return features[f"objects/{key}"].int64_list.value or [None] * len(corners)
+
+    height, width = size
+    corners = np.reshape(features["objects/bbox"].float_list.value, (-1, 4)).tolist()
+    columns = corners, column("label"), column("is_difficult"), column("is_crowd"), column("area")
+    for (y1, x1, y2, x2), label, difficult, crowd, area in zip(*columns, strict=True):
+        yield objects.Object(
+            (x1 * width, y1 * height, x2 * width, y2 * height), label, bool(difficult), bool(crowd), area
+        )
