@@ -31,5 +31,5 @@ def ciou(predicted: Float[Array, "*#n 4"], truth: Float[Array, "*#n 4"]) -> Floa
     diagonal = enclosing_width**2 + enclosing_height**2 + EPSILON
 
     v = 4 / math.pi**2 * (jnp.arctan(pw / ph) - jnp.arctan(tw / th)) ** 2
-    alpha = jax.lax.stop_gradient(v / (v - iou + (1 + EPSILON)))
+    alpha = jax.lax.stop_gradient(v / (v + jnp.maximum(1 - iou, 0) + EPSILON))  # rounding can take IoU past 1
     return iou - distance / diagonal - alpha * v
