@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from yolojax.data.dataset import Dataset
 from yolojax.detections import Detections
 from yolojax.metrics.matching import areas
-from yolojax.metrics.precision import pooled, rankings, rows_by_class
+from yolojax.metrics.precision import pooled, rankings, rows_by_value
 
 NUMBERS = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -29,7 +29,7 @@ def coco_numbers(dataset: Dataset, found: Sequence[Detections]) -> dict[int, dic
     crowd = np.concatenate([sample.crowd for sample in samples])
     # COCO has no flag for difficult objects, but it ignores in just that way those outside the range of areas.
     sizes = np.concatenate([np.where(sample.difficult, -1, sample.areas) for sample in samples])
-    object_rows = rows_by_class(np.concatenate([sample.labels for sample in samples]), len(dataset.classes))
+    object_rows = rows_by_value(np.concatenate([sample.labels for sample in samples]), len(dataset.classes))
 
     numbers = {}
     for label, _, rows in rankings(dataset, found):
@@ -48,9 +48,12 @@ def coco_numbers(dataset: Dataset, found: Sequence[Detections]) -> dict[int, dic
 
 
 def corner_and_size(boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
-    """COCO's x, y, width, height."""
+    """COCO's x, y, width and height, to the decimals that the boxes' type holds for thousands of pixels.
+
+    That restores the very numbers of a COCO file, so an IoU of exactly 0.8 falls on the same side as in pycocotools.
+    """
     corner = boxes[:, :2].astype(float)
-    return np.hstack([corner, boxes[:, 2:] - corner])
+    return np.hstack([corner, boxes[:, 2:] - corner]).round(np.finfo(boxes.dtype).precision - 3)
 
 
 def _annotations(

@@ -17,6 +17,14 @@ def counted(sample: Sample) -> Bool[np.ndarray, "m"]:
     return ~(sample.difficult | sample.crowd)
 
 
+def select(found: Detections, rows: Int[np.ndarray, "_"] | Bool[np.ndarray, "_"]) -> Detections:
+    return Detections(found.boxes[rows], found.scores[rows], found.labels[rows])
+
+
+def best_first(found: Detections) -> Detections:
+    return select(found, np.argsort(-found.scores, kind="stable"))
+
+
 def areas(boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n"]:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 

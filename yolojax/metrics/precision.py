@@ -53,15 +53,15 @@ def pooled(found: Sequence[Detections]) -> Detections:
     )
 
 
-def rows_by_class(labels: Int[np.ndarray, "n"], classes: int) -> list[Int[np.ndarray, "_"]]:
-    """Where each class occurs in `labels`, in order."""
-    return np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=classes).cumsum()[:-1])
+def rows_by_value(values: Int[np.ndarray, "n"], limit: int) -> list[Int[np.ndarray, "_"]]:
+    """For each whole number below the limit, where it occurs in `values`, in order."""
+    return np.split(np.argsort(values, kind="stable"), np.bincount(values, minlength=limit).cumsum()[:-1])
 
 
 def rankings(dataset: Dataset, found: Sequence[Detections]) -> Iterator[tuple[int, int, Int[np.ndarray, "_"]]]:
     """For each class with objects: its label, their number, and its rows of the pooled detections, best first."""
     everything, counts = pooled(found), object_counts(dataset)
-    for label, rows in enumerate(rows_by_class(everything.labels, len(counts))):
+    for label, rows in enumerate(rows_by_value(everything.labels, len(counts))):
         if counts[label]:
             yield label, int(counts[label]), rows[np.argsort(-everything.scores[rows], kind="stable")]
 

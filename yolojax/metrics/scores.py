@@ -56,8 +56,8 @@ def classification_score(dataset: Dataset, found: Sequence[Detections]) -> dict[
 
 
 def _in_id_order(dataset: Dataset, found: Sequence[Detections]) -> tuple[Dataset, Sequence[Detections]]:
-    """COCO ranks equal scores by image id. Joined sources may mix numbers with names."""
-    pairs = sorted(zip(dataset.samples, found, strict=True), key=lambda pair: (isinstance(pair[0].id, str), pair[0].id))
+    """COCO ranks equal scores by image id."""
+    pairs = sorted(zip(dataset.samples, found, strict=True), key=lambda pair: pair[0].id)
     samples, found = zip(*pairs, strict=True)
     return replace(dataset, samples=samples), found
 

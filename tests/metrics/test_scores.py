@@ -1,0 +1,169 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from rich.console import Console
+
+from tests.metrics.scenes import dataset, detections, random_scenes, sample
+from yolojax.data.sources import open_labels
+from yolojax.metrics.coco import NUMBERS
+from yolojax.metrics.results import read_results, write_results
+from yolojax.metrics.scores import classification_score, quick_score, score
+from yolojax.metrics.table import class_table
+
+BOX = [10, 10, 50, 50]
+
+
+class Oracle(COCOeval):
+    """pycocotools, told to ignore difficult objects."""
+
+    def _prepare(self):
+        super()._prepare()
+        for annotation in self.cocoGt.anns.values():
+            annotation["ignore"] = annotation["iscrowd"] or annotation.get("difficult", False)
+
+
+def pycocotools_numbers(labels, results):
+    truth = COCO()
+    truth.dataset = {"info": {}, **labels}
+    truth.createIndex()
+    oracle = Oracle(truth, truth.loadRes(results), "bbox")
+    oracle.evaluate()
+    oracle.accumulate()
+    oracle.summarize()
+    return {name: None if value < 0 else value for name, value in zip(NUMBERS, oracle.stats, strict=True)}
+
+
+def as_coco(split):
+    annotations = [
+        {
+            "image_id": each.id,
+            "category_id": split.category_ids[each.labels[row]],
+            "bbox": [x1, y1, x2 - x1, y2 - y1],
+            "area": each.areas[row],
+            "iscrowd": int(each.crowd[row]),
+            "difficult": each.difficult[row],
+        }
+        for each in split.samples
+        for row, (x1, y1, x2, y2) in enumerate(each.boxes.tolist())
+    ]
+    return {
+        "images": [{"id": each.id} for each in split.samples],
+        "categories": [{"id": category} for category in split.category_ids],
+        "annotations": [{"id": number, **annotation} for number, annotation in enumerate(annotations, start=1)],
+    }
+
+
+def plain_overlap(a, b, crowd):
+    shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+    area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    return shared / (area_a if crowd else area_a + area_b - shared)
+
+
+def plain_voc(split, found, label):
+    """The devkit's procedure, one detection at a time: 11-point and all-point AP."""
+    objects = sum(int(((each.labels == label) & ~each.difficult & ~each.crowd).sum()) for each in split.samples)
+    guesses = [
+        (guessed.scores[row], each, guessed.boxes[row].tolist())
+        for each, guessed in zip(split.samples, found, strict=True)
+        for row in np.flatnonzero(guessed.labels == label)
+    ]
+    taken, wrong, points = set(), 0, []
+    for _, each, box in sorted(guesses, key=lambda guess: (-guess[0], guess[1].id)):
+        rows = np.flatnonzero(each.labels == label)
+        overlap = {row: plain_overlap(box, each.boxes[row].tolist(), each.crowd[row]) for row in rows}
+        near = [row for row in rows if overlap[row] >= 0.5]
+        best = max((row for row in near if not each.crowd[row]), key=overlap.get, default=None)
+        if best is not None and each.difficult[best]:
+            continue
+        if best is not None and (each.id, best) not in taken:
+            taken.add((each.id, best))
+        elif each.crowd[near].any():
+            continue
+        else:
+            wrong += 1
+        points.append((len(taken) / objects, len(taken) / (len(taken) + wrong)))
+
+    def precision(level):
+        return max((precision for recall, precision in points if recall >= level), default=0)
+
+    eleven, every = [step / 10 for step in range(11)], [step / objects for step in range(1, objects + 1)]
+    return [np.mean([precision(level) for level in levels]) for levels in (eleven, every)]
+
+
+@pytest.mark.parametrize("shape", [{}, {"difficult": 0.3}, {"images": 3, "classes": 1, "most_found": 300}])
+@pytest.mark.parametrize("seed", range(4))
+def test_coco_numbers_equal_pycocotools(seed, shape, tmp_path):
+    split, found = random_scenes(seed, **shape)
+    write_results(tmp_path / "found.json", split, found)
+    expected = pycocotools_numbers(as_coco(split), json.loads((tmp_path / "found.json").read_text()))
+    scores = score(split, found)
+    assert {name: scores[name] for name in NUMBERS} == pytest.approx(expected)
+    assert quick_score(split, found) == pytest.approx({"ap": expected["ap"], "ap50": expected["ap50"]})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_voc_scores_equal_a_plain_loop(seed):
+    split, found = random_scenes(seed, difficult=0.2)
+    expected = np.array([plain_voc(split, found, label) for label in range(len(split.classes))])
+    scores = score(split, found)
+    np.testing.assert_allclose([[row["voc07_ap"], row["voc_ap"]] for row in scores["per_class"].values()], expected)
+    np.testing.assert_allclose([scores["voc07_map"], scores["voc_map"]], expected.mean(axis=0))
+
+
+def test_real_results_give_the_twelve_numbers_of_pycocotools(shared):
+    labels, results = (shared / "data/coco-scoring" / name for name in ("ground_truth.json", "detections.json"))
+    expected = pycocotools_numbers(json.loads(labels.read_text()), json.loads(results.read_text())["annotations"])
+    split = open_labels(str(labels), "val")
+    scores = score(split, read_results(results, split))
+    assert {name: scores[name] for name in NUMBERS} == pytest.approx(expected, abs=1e-6)
+
+
+def test_undefined_scores_are_none_and_no_detections_score_zero(capfd):
+    split = dataset(["cat", "dog"], sample([BOX], [0]))
+    scores = json.loads(json.dumps(score(split, [detections()]), allow_nan=False))
+    assert (scores["ap"], scores["voc07_map"], scores["ap_medium"], scores["ap_small"]) == (0, 0, 0, None)
+    assert scores["per_class"]["dog"] == {"objects": 0, "ap": None, "ap50": None, "voc07_ap": None, "voc_ap": None}
+    assert quick_score(split, [detections()]) == {"ap": 0, "ap50": 0}
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_split_without_objects_has_no_scores():
+    split, found = dataset(["cat"], sample([], [])), [detections([BOX], [0.9], [0])]
+    assert {score(split, found)[name] for name in (*NUMBERS, "voc07_map", "voc_map")} == {None}
+    assert quick_score(split, found) == {"ap": None, "ap50": None}
+
+
+def rendered(scores):
+    console = Console(width=120)
+    with console.capture() as capture:
+        console.print(class_table(scores))
+    return " ".join(capture.get().split())
+
+
+def test_the_table_tells_of_objects_beyond_the_coco_limit():
+    boxes = [[3 * step, 0, 3 * step + 2, 2] for step in range(125)]
+    scores = score(dataset(["cell"], sample(boxes, [0] * 125)), [detections(boxes, [0.9] * 125, [0] * 125)])
+    assert [scores[key] for key in ("ar100", "voc_map", "beyond_coco_limit")] == pytest.approx([0.8, 1, 0.2])
+    assert "20.0% of the objects" in rendered(scores)
+
+
+def test_the_table_shows_names_as_they_are():
+    scores = score(dataset(["[red]:cat:[/]", "absent"], sample([BOX], [0])), [detections([BOX], [0.9], [0])])
+    assert "[red]:cat:[/] 1 1.000 1.000 1.000 1.000" in rendered(scores)
+
+
+def test_top1_and_top5():
+    split = dataset("abcdefg", *(sample([BOX], [label]) for label in (0, 4, 5, 0)))
+    guesses = detections([BOX] * 7, np.linspace(1, 0, 7), range(7))
+    assert classification_score(split, [guesses] * 3 + [detections()]) == {"top1": 0.25, "top5": 0.5}
+
+
+def test_scoring_and_plotting_leave_jax_unimported():
+    modules = ["metrics.table", "metrics.results", "metrics.rescore", "plots.report", "plots.curves"]
+    program = f"import sys, {', '.join(f'yolojax.{name}' for name in modules)}; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -1,0 +1,119 @@
+"""Where a detector goes wrong, judged at IoU 0.5."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from yolojax.data.dataset import Dataset, Sample
+from yolojax.detections import Detections
+from yolojax.metrics.breakdown import KINDS, error_breakdown, mean_shares
+from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, counted, overlaps, select, voc_outcomes
+from yolojax.metrics.precision import Curve, class_curves, object_counts, pooled
+
+BACKGROUND = -1  # the last row and column of the confusion matrix
+WORST_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """All classes together, keeping the detections that score at least each threshold, from the highest down."""
+
+    threshold: Float[np.ndarray, "t"]
+    precision: Float[np.ndarray, "t"]
+    recall: Float[np.ndarray, "t"]
+    f1: Float[np.ndarray, "t"]
+
+    def best(self) -> dict[str, float]:
+        """The four values where F1 peaks; zeros if nothing was detected."""
+        return {key: float(values[self.f1.argmax()]) if len(values) else 0.0 for key, values in vars(self).items()}
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """An image's errors. A box of the wrong class is both a miss and a false detection."""
+
+    index: int
+    image: str
+    missed: int
+    false: int
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The confusion matrix and the worst images are taken at the threshold of best F1."""
+
+    classes: tuple[str, ...]
+    curves: dict[int, Curve]  # by label, for the classes that have objects
+    sweep: Sweep
+    confusion: Int[np.ndarray, "labelled detected"]
+    worst: list[Mistakes]
+    breakdown: Int[np.ndarray, "classes 5"]
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON. The confusion matrix is the list of its non-zero cells, with None for background."""
+        names = [*self.classes, None]
+        return {
+            "best_f1": self.sweep.best(),
+            "errors": dict(zip(KINDS, mean_shares(self.breakdown).tolist(), strict=True)),
+            "confusion": [
+                {"labelled": names[row], "detected": names[column], "count": int(self.confusion[row, column])}
+                for row, column in np.argwhere(self.confusion)
+            ],
+            "worst_images": [asdict(mistakes) for mistakes in self.worst],
+        }
+
+
+def analyse(dataset: Dataset, found: Sequence[Detections]) -> Analysis:
+    outcomes = [voc_outcomes(sample, each) for sample, each in zip(dataset.samples, found, strict=True)]
+    sweep = _sweep(pooled(found).scores, np.concatenate(outcomes), int(object_counts(dataset).sum()))
+    threshold = sweep.best()["threshold"]
+    pairs = [
+        _label_pairs(sample, select(each, (each.scores >= threshold) & (outcome != IGNORED)))
+        for sample, each, outcome in zip(dataset.samples, found, outcomes, strict=True)
+    ]
+    confusion = np.zeros((len(dataset.classes) + 1,) * 2, int)
+    np.add.at(confusion, tuple(np.concatenate(pairs).T), 1)
+    return Analysis(
+        classes=dataset.classes,
+        curves=class_curves(dataset, found, outcomes),
+        sweep=sweep,
+        confusion=confusion,
+        worst=_worst(dataset, pairs),
+        breakdown=error_breakdown(dataset, found, outcomes),
+    )
+
+
+def _sweep(scores: Float[np.ndarray, "n"], outcomes: Int[np.ndarray, "n"], objects: int) -> Sweep:
+    judged = outcomes != IGNORED
+    negated, level = np.unique(-scores[judged], return_inverse=True)
+    kept, right = np.bincount(level).cumsum(), np.bincount(level, outcomes[judged] == RIGHT).cumsum()
+    return Sweep(-negated, right / kept, right / max(objects, 1), 2 * right / (kept + objects))
+
+
+def _label_pairs(sample: Sample, found: Detections) -> Int[np.ndarray, "_ 2"]:
+    """The labelled and detected class of each match, and of whatever is left, against background.
+
+    Matches within a class come first, then those of the best detection, then the larger overlap.
+    """
+    boxes, labels = sample.boxes[counted(sample)], sample.labels[counted(sample)]
+    overlap = overlaps(found.boxes, boxes)
+    rows, columns = np.nonzero(overlap >= MIN_IOU)
+    detected_as, unmatched = np.full(len(labels), BACKGROUND), np.ones(len(found), bool)
+    for pair in np.lexsort((-overlap[rows, columns], rows, found.labels[rows] != labels[columns])):
+        row, column = rows[pair], columns[pair]
+        if unmatched[row] and detected_as[column] == BACKGROUND:
+            detected_as[column], unmatched[row] = found.labels[row], False
+    false = found.labels[unmatched]
+    return np.column_stack([np.append(labels, np.full(len(false), BACKGROUND)), np.append(detected_as, false)])
+
+
+def _worst(dataset: Dataset, pairs: Sequence[Int[np.ndarray, "_ 2"]]) -> list[Mistakes]:
+    flawed = []
+    for index, (sample, pair) in enumerate(zip(dataset.samples, pairs, strict=True)):
+        missed, false = (pair[pair[:, 0] != pair[:, 1]] != BACKGROUND).sum(axis=0).tolist()
+        if missed or false:
+            flawed.append(Mistakes(index, sample.name, missed, false))
+    return sorted(flawed, key=lambda mistakes: -mistakes.missed - mistakes.false)[:WORST_IMAGES]

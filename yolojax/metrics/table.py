@@ -1,0 +1,39 @@
+"""Scores for the terminal."""
+
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from yolojax.metrics.matching import COCO_LIMIT
+from yolojax.metrics.scores import CLASS_SCORES
+
+
+def class_table(scores: dict[str, Any]) -> Table:
+    """From `score`: a row for each class that has objects, then their mean."""
+    figures = [Column(heading, justify="right") for heading in ("objects", "AP", "AP50", "VOC07 AP", "VOC AP")]
+    table = Table("class", *figures, box=box.SIMPLE_HEAD, caption=_remarks(scores), caption_justify="left")
+    for name, row in scores["per_class"].items():
+        if row["objects"]:
+            table.add_row(Text(name), str(row["objects"]), *(_figure(row[key]) for key in CLASS_SCORES))
+    objects = sum(row["objects"] for row in scores["per_class"].values())
+    means = (_figure(scores[key]) for key in ("ap", "ap50", "voc07_map", "voc_map"))
+    table.add_row("all", str(objects), *means, style="bold")
+    return table
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _remarks(scores: dict[str, Any]) -> str:
+    remarks = []
+    if absent := sum(not row["objects"] for row in scores["per_class"].values()):
+        remarks.append(f"Classes left out for having no objects in this split: {absent}.")
+    if beyond := scores["beyond_coco_limit"]:
+        remarks.append(
+            f"AP and AP50 count {COCO_LIMIT} detections of a class in an image, which puts {beyond:.1%} of the "
+            "objects out of reach. The VOC scores have no such limit."
+        )
+    return "\n".join(remarks)
