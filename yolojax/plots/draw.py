@@ -2,7 +2,6 @@
 
 import colorsys
 import math
-import os
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,7 +11,7 @@ from etils import epath
 from jaxtyping import Float, Int, UInt8
 
 from yolojax.errors import UserError
-from yolojax.plots.fonts import typeset
+from yolojax.plots.fonts import families, legible
 
 Image = UInt8[np.ndarray, "_ _ 3"]
 Colour = tuple[int, int, int]
@@ -65,12 +64,12 @@ def sheet(images: Sequence[Image], captions: Sequence[str] | None = None, *, col
     return canvas
 
 
-def save_image(path: str | os.PathLike[str], rgb: Image) -> None:
+def save_image(path: epath.PathLike, rgb: Image) -> None:
     """Write an image in the format that the path's suffix names."""
-    path = epath.Path(path)
-    if not cv2.haveImageWriter(path.name):
-        raise UserError(f"{path}: cannot write an image of this kind; use .jpg or .png")
-    path.write_bytes(cv2.imencode(path.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
+    file = epath.Path(path)
+    if not cv2.haveImageWriter(file.suffix):
+        raise UserError(f"{file}: cannot write an image of this kind; use .jpg or .png")
+    file.write_bytes(cv2.imencode(file.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
 
 
 def class_colour(label: int) -> Colour:
@@ -89,8 +88,9 @@ def resized(image: Image, scale: float) -> Image:
 def _lettering(text: str, size: int, background: Colour) -> Image:
     """One line of text. Matplotlib shapes joined scripts and mixes fonts, which OpenCV and a plain Pillow cannot."""
     from matplotlib.backends.backend_agg import RendererAgg
+    from matplotlib.font_manager import FontProperties
 
-    text, font = typeset(text, size)
+    text, font = legible(text), FontProperties(family=families(text), size=size)
     margin, points_per_inch = size // 5, 72
     width, _, _ = RendererAgg(1, 1, points_per_inch).get_text_width_height_descent(text, font, ismath=False)
     renderer = RendererAgg(math.ceil(width) + 2 * margin + 1, round(1.35 * size), points_per_inch)

@@ -3,28 +3,25 @@
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from matplotlib.font_manager import FontProperties
 
 BUNDLED = "DejaVu Sans"  # comes with Matplotlib: Latin, Greek, Cyrillic, Armenian, Georgian, Hebrew and Arabic
 
 
-def typeset(text: str, size: float) -> tuple[str, "FontProperties"]:
-    """The text on one line, and fonts that draw it. A character that no font has is spelled as its code point."""
-    from matplotlib.font_manager import FontProperties
-
+def legible(text: str) -> str:
+    """The text on one line, with any character that no font has spelled as its code point."""
     text = " ".join(text.split())
-    families = dict.fromkeys([BUNDLED, *filter(None, map(_family_with, text))])
-    legible = "".join(character if _family_with(character) else f"<{ord(character):04X}>" for character in text)
-    if legible != text:
+    if not all(map(_family_with, text)):
         warnings.warn(
             "No installed font has all the letters of some names, so they are drawn as code points. "
-            "Install a font for their script (Debian and Ubuntu: apt install fonts-noto-core fonts-noto-cjk).",
+            "Install a font for their script (Debian and Ubuntu: apt install fonts-noto-core).",
             stacklevel=1,
         )
-    return legible, FontProperties(family=list(families), size=size)
+    return "".join(character if _family_with(character) else f"<{ord(character):04X}>" for character in text)
+
+
+def families(text: str) -> list[str]:
+    """The font families that draw the text between them."""
+    return list(dict.fromkeys([BUNDLED, *filter(None, map(_family_with, text))]))
 
 
 @cache
@@ -42,12 +39,14 @@ def _family_with(character: str) -> str | None:
 
 @cache
 def _installed_fonts() -> dict[str, frozenset[int]]:
-    """The code points of each font file, plain sans-serif ones first."""
+    """The code points of each font file, best first: the packaged CJK font, then the system's plain sans-serifs."""
     from matplotlib.font_manager import findSystemFonts
     from matplotlib.ft2font import FT2Font
+    from noto_cjk_sans_jp_regular import FONT_PATH
 
+    system = sorted(findSystemFonts(), key=lambda path: ("Sans" not in path, "Regular" not in path, path))
     fonts = {}
-    for path in sorted(findSystemFonts(), key=lambda path: ("Sans" not in path, "Regular" not in path, path)):
+    for path in [str(FONT_PATH), *system]:
         try:
             font = FT2Font(path)
         except (OSError, RuntimeError):
