@@ -26,7 +26,14 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
-def absolute(path: str | os.PathLike[str]) -> str:
+def may_follow(path: str, home: str) -> bool:
+    """Whether a path written in a file at `home` is looked up. Data on a disk never leads to the network."""
+    return not is_remote(path) or (path.startswith("gs://") and is_remote(home))
+
+
+def absolute(path: str) -> str:
+    if is_remote(path):
+        return path.rstrip("/")
     return str(epath.Path(path).expanduser().resolve()).replace(os.sep, "/")
 
 
@@ -64,7 +71,12 @@ def below(root: str, path: str) -> str:
 
 
 def exists(path: str) -> bool:
-    return epath.Path(path).exists()
+    try:
+        return epath.Path(path).exists()
+    except ImportError:
+        raise BadFile(path, "reading from a bucket needs `pip install gcsfs`") from None
+    except OSError as error:
+        raise _unreadable(path, error) from None
 
 
 def is_folder(path: str) -> bool:

@@ -1,5 +1,7 @@
 """What a reader hands over: the classes, and for each split a way to list and read its images."""
 
+import functools
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -43,7 +45,14 @@ def by_split(entries: Iterable[tuple[str, Entry]]) -> dict[str, Callable[[], lis
     return {split: members.copy for split, members in splits.items()}
 
 
+@functools.lru_cache(maxsize=4096)
+def class_name(written: str) -> str:
+    """The same for names that look the same, whatever their spaces and however their accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", written).split())
+
+
 def distinct(names: Mapping[int, str]) -> dict[int, str]:
     """Classes are matched by name, so two that share one are told apart by their ids."""
+    names = {id_: class_name(name) for id_, name in names.items()}
     uses = Counter(names.values())
     return {id_: name if uses[name] == 1 else f"{name} ({id_})" for id_, name in sorted(names.items())}

@@ -4,7 +4,7 @@ import functools
 
 from yolojax.data.dataset import Sample
 from yolojax.data.formats import objects
-from yolojax.data.formats.catalogue import Catalogue, Entry, broken, by_split
+from yolojax.data.formats.catalogue import Catalogue, Entry, broken, by_split, class_name
 from yolojax.data.formats.folder import IMAGE_FOLDERS, Folder
 from yolojax.data.images import ImageFile
 from yolojax.data.problems import BadFile
@@ -19,19 +19,19 @@ def catalogue(folder: Folder) -> Catalogue | None:
         return None
     labels = {name: label for label, name in enumerate(sorted(trained))}
 
-    def entry(image: str, class_name: str) -> Entry:
+    def entry(image: str, kind: str) -> Entry:
         name = folder.name_of(image)
-        if class_name not in labels:
+        if kind not in labels:
             return broken(name, BadFile(image, "is not in the folder of a class that the training split has"))
-        return Entry(name, image, functools.partial(_sample, name, image, labels[class_name]))
+        return Entry(name, image, functools.partial(_sample, name, image, labels[kind]))
 
-    splits = by_split((split, entry(image, class_name)) for image, (split, class_name) in places.items())
+    splits = by_split((split, entry(image, kind)) for image, (split, kind) in places.items())
     return Catalogue(tuple(labels), tuple(labels.values()), splits, whole_image=True)
 
 
 def _split_and_class(name: str) -> tuple[str, str]:
     parts = name.split("/")
-    return split_named(parts[0]) if len(parts) > 1 else "", parts[1] if len(parts) > 2 else ""
+    return split_named(parts[0]) if len(parts) > 1 else "", class_name(parts[1]) if len(parts) > 2 else ""
 
 
 def _sample(name: str, image: str, label: int) -> Sample:

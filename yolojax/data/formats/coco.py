@@ -22,18 +22,19 @@ from yolojax.errors import UserError
 
 Json = dict[str, Any]
 
+_OTHER_TASKS = re.compile("captions_|person_keypoints_|image_info_|panoptic_|stuff_")
+
 
 def label_files(folder: Folder) -> list[str]:
     """Instances only: COCO itself ships captions and key points beside them."""
     paths = folder.having(".json")
     known = [path for path in paths if re.fullmatch(r"instances_.*|.*\.coco", files.stem(path))]
     others = [path for path in paths if path not in known and (not known or split_mentioned(files.stem(path)))]
-    others = [
-        path for path in others if not re.match("captions|person_keypoints|image_info|panoptic|stuff", files.name(path))
-    ]
-    return known + [
-        path for path in others if re.search(rb'"images"\s*:\s*\[', files.read_bytes(path, files.MAX_INDEX_BYTES))
-    ]
+    return known + [path for path in others if not _OTHER_TASKS.match(files.name(path)) and _lists_images(path)]
+
+
+def _lists_images(path: str) -> bool:
+    return re.search(rb'"images"\s*:\s*\[', files.read_bytes(path, files.MAX_INDEX_BYTES)) is not None
 
 
 def catalogue(folder: Folder, paths: Sequence[str], report: Report, labels_only: bool = False) -> Catalogue:
@@ -88,11 +89,12 @@ class _Document:
     def categories(self) -> dict[int, Json]:
         records = self._skimmed_categories() or self.records("categories")
         try:
-            categories = {int(record["id"]): {**record, "name": str(record["name"]).strip()} for record in records}
+            named = [record for record in records if record["name"] not in (None, "")]
+            categories = {int(record["id"]): record | {"name": str(record["name"])} for record in named}
         except (KeyError, TypeError, ValueError, OverflowError):
-            raise BadFile(self.path, "every category needs a 'name', and a whole number as its 'id'") from None
+            categories = {}
         if len(categories) < len(records):
-            raise BadFile(self.path, "two categories have the same 'id'")
+            raise BadFile(self.path, "every category needs a 'name', and a whole number of its own as 'id'")
         return categories
 
     def _skimmed_categories(self) -> list[Json] | None:
@@ -105,13 +107,11 @@ class _Document:
 
     def parents(self) -> set[int]:
         """Categories that another one names as its supercategory."""
-        children = Counter(str(category.get("supercategory")) for category in self.categories.values())
-        return {
-            id_
-            for id_, category in self.categories.items()
-            if children[category["name"]] > (category.get("supercategory") == category["name"])
-        }
+        groups = {id_: str(category.get("supercategory")) for id_, category in self.categories.items()}
+        named = set(groups.values())
+        return {id_ for id_, category in self.categories.items() if category["name"] in named - {groups[id_]}}
 
+    @functools.cached_property
     def used(self) -> set[str]:
         return {_key(annotation.get("category_id")) for annotation in self.records("annotations")}
 
@@ -182,7 +182,7 @@ def _class_names(documents: Sequence[_Document], report: Report) -> dict[str, di
         document.categories[id_]["name"]
         for document in documents
         for id_ in parents[document.path]
-        if str(id_) in document.used()
+        if str(id_) in document.used
     }
     names = {}
     for document in documents:
@@ -204,10 +204,10 @@ def _refuse_rivals(paths: Sequence[str]) -> None:
 def _box(annotation: Json) -> objects.Corners:
     match annotation.get("bbox") or None, annotation.get("segmentation"):
         case [_, _, _, _] as bbox, _:
-            x, y, width, height = map(objects.number, bbox)
+            x, y, width, height = objects.numbers(bbox)
             return x, y, x + width, y + height
         case None, [[_, _, _, _, *_], *_] as polygons if all(isinstance(polygon, list) for polygon in polygons):
-            return objects.bounds([objects.number(value) for polygon in polygons for value in polygon])
+            return objects.bounds(objects.numbers([value for polygon in polygons for value in polygon]))
     raise ValueError("'bbox' must be [x, y, width, height]")
 
 

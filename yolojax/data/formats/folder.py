@@ -93,11 +93,11 @@ class Folder:
         literal = files.join(near, written)
         if literal in self._image_set:
             return literal
-        outside = not literal.startswith(f"{self.root}/") and files.is_remote(literal) == files.is_remote(self.root)
+        outside = not literal.startswith(f"{self.root}/") and files.may_follow(literal, self.root)
         if outside and written.startswith("..") and files.exists(literal):
             return literal
         found = self._ending_in(written, near, split) or self._ending_in(unquote(written), near, split)
-        return found or (literal if outside and "http" not in literal[:4] and files.exists(literal) else None)
+        return found or (literal if outside and files.exists(literal) else None)
 
     def _ending_in(self, written: str, near: str, split: str) -> str | None:
         parts = _folded(written).replace("\\", "/").split("/")
@@ -110,9 +110,10 @@ class Folder:
         if len(images) <= 1:
             return images[0] if images else None
 
-        def closeness(image: str) -> tuple[int, bool, int]:
+        def closeness(image: str) -> tuple[int, ...]:
             ending = _shared(_folded(image).split("/")[::-1], parts[::-1])
-            return ending, self.split_of(image) == split, _shared(image.split("/"), near.split("/"))
+            own = self.split_of(image)
+            return ending, own == split, own == UNSPLIT, _shared(image.split("/"), near.split("/"))
 
         best, second = sorted(images, key=closeness, reverse=True)[:2]
         return best if closeness(best) > closeness(second) else None

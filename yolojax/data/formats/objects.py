@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,14 +25,20 @@ class Object(NamedTuple):
     line: int | None = None
 
 
-def number(value: object) -> float:
-    """A finite number, or a ValueError fit to show."""
+def numbers(values: Sequence[Any]) -> list[float]:
+    """Finite numbers, or a ValueError fit to show."""
     try:
-        if math.isfinite(result := float(value)):  # type: ignore[arg-type]
+        if math.isfinite(sum(result := list(map(float, values)))):
             return result
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"{value!r:.40} is not a number")
+    if len(values) == 1:
+        raise ValueError(f"{values[0]!r:.40} is not a number")
+    return [number(value) for value in values]  # finds the culprit
+
+
+def number(value: object) -> float:
+    return numbers([value])[0]
 
 
 def flag(value: object) -> bool:
@@ -46,7 +52,8 @@ def flag(value: object) -> bool:
 def stated_size(height: object, width: object) -> tuple[int, int]:
     """An image's size as a label file gives it. Zero, as some tools write, stands for unknown."""
     try:
-        return round(number(height)), round(number(width))
+        rows, columns = numbers([height, width])
+        return round(rows), round(columns)
     except ValueError:
         return 0, 0
 

@@ -63,7 +63,7 @@ def _refuse(folder: Folder) -> NoReturn:
     if _has_text_labels(folder):
         raise UserError(f"{folder.root} has YOLO labels but no class names; add a classes.txt with one name a line")
     raise UserError(
-        f"{folder.root} has {len(folder.images):,} images but no labels in a known form: Pascal VOC XML, "
+        f"{folder.root} has images but no labels, or only empty files; labels are Pascal VOC XML, "
         "COCO JSON, YOLO text, or class folders such as train/cat and train/dog"
     )
 

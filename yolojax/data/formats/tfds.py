@@ -30,7 +30,7 @@ _COCO_IDS = tuple(id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45,
 class _RecordImage:
     """Stays in its record until it is read."""
 
-    records: Sequence[Any]
+    records: Sequence[bytes]
     index: int
     name: str
     size: tuple[int, int]
@@ -50,9 +50,7 @@ def catalogue(name: str, report: Report) -> Catalogue:
     classes = tuple(distinct(dict(enumerate(label.names))).values())
 
     def entries(split: str) -> list[Entry]:
-        records = builder.as_data_source(
-            split, deserialize_method=_tfds().decode.DeserializeMethod.DESERIALIZE_NO_DECODE
-        )
+        records = builder.as_data_source(split, deserialize_method=_tfds().decode.DeserializeMethod.RAW_BYTES)
         read = functools.partial(_sample, records, whole_image, report)
         places = (f"{builder.data_dir}/{split}#{index}" for index in range(len(records)))
         return [Entry(files.name(place), place, functools.partial(read, i, place)) for i, place in enumerate(places)]
@@ -107,14 +105,18 @@ def _label_feature(features: Any, name: str) -> tuple[Any, bool]:
     raise UserError(f"tfds:{name} needs 'image' with 'label', or with 'objects' that have 'bbox' and 'label'")
 
 
-def _features(records: Sequence[Any], index: int, place: str) -> Any:
+def _features(records: Sequence[bytes], index: int, place: str) -> Any:
+    """Parsed here, since TFDS would decode the image too, or else call on TensorFlow."""
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
     try:
-        return records[index].features.feature
-    except (RuntimeError, IndexError) as error:
+        return tf_example_pb2.Example.FromString(records[index]).features.feature
+    except (RuntimeError, IndexError, DecodeError) as error:
         raise BadFile(place, f"the record cannot be read: {error}") from None
 
 
-def _sample(records: Sequence[Any], whole_image: bool, report: Report, index: int, place: str) -> Sample:
+def _sample(records: Sequence[bytes], whole_image: bool, report: Report, index: int, place: str) -> Sample:
     features = _features(records, index, place)
     encoded = features["image"].bytes_list.value[0]
     size = read_header(io.BytesIO(encoded), place).stored  # TFDS's boxes take no notice of EXIF

@@ -4,21 +4,20 @@ import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, fromstring
 from xml.parsers.expat import ErrorString
-
-from defusedxml import DefusedXmlException, ElementTree
 
 from yolojax.data import files
 from yolojax.data.dataset import Sample
 from yolojax.data.formats import objects
-from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split
+from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split, class_name
 from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.images import ImageFile
 from yolojax.data.problems import BadFile, Report
 from yolojax.data.splits import canonical, split_named
 
 _CHALLENGE = re.compile(r"The VOC20\d\d Database")
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class _Object(NamedTuple):
@@ -35,7 +34,7 @@ class _Annotation(NamedTuple):
 
 def is_annotation(path: str) -> bool:
     with files.opened(path) as file:
-        return re.search(rb"<annotation\b", file.read(4096).replace(b"\0", b"")) is not None
+        return re.search(rb"<annotation\b", _ascii(file.read(4096))) is not None
 
 
 def catalogue(folder: Folder, report: Report) -> Catalogue:
@@ -130,12 +129,12 @@ def _parsed(path: str) -> _Annotation:
 def _root(data: bytes, path: str) -> Element:
     if not data.strip():
         return Element("annotation")
+    if b"<!ENTITY" in _ascii(data):  # refused here, since parsers that guard themselves take three times as long
+        raise BadFile(path, "declares XML entities, which are never expanded")
     try:
-        root = ElementTree.fromstring(data.lstrip())
+        root = fromstring(data.lstrip())
     except ParseError as error:
         raise BadFile(path, f"is not valid XML: {ErrorString(error.code)}", error.position[0]) from None
-    except DefusedXmlException:
-        raise BadFile(path, "declares XML entities, which are never expanded") from None
     except (LookupError, ValueError):
         raise BadFile(path, "is in an encoding that cannot be read; save it as UTF-8") from None
     if root.tag != "annotation":
@@ -145,17 +144,14 @@ def _root(data: bytes, path: str) -> Element:
 
 def _object(element: Element, first_pixel: int) -> _Object:
     """Only its own box counts, not those of its `<part>`s."""
-    name, box = _text(element, "name"), element.find("bndbox")
+    name, box = class_name(element.findtext("name", "")), element.find("bndbox")
     if not name or box is None:
         raise ValueError(f"has no <{'bndbox' if name else 'name'}>")
-    x1, y1, x2, y2 = (_coordinate(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
-    return _Object(name, (x1 - first_pixel, y1 - first_pixel, x2, y2), objects.flag(_text(element, "difficult")))
-
-
-def _coordinate(box: Element, tag: str) -> float:
-    if not (text := box.findtext(tag)):
-        raise ValueError(f"has no <{tag}>")
-    return objects.number(text)
+    corners = [box.findtext(tag) for tag in _CORNERS]
+    if not all(corners):
+        raise ValueError(f"its <bndbox> needs all of {', '.join(_CORNERS)}")
+    x1, y1, x2, y2 = objects.numbers(corners)
+    return _Object(name, (x1 - first_pixel, y1 - first_pixel, x2, y2), objects.flag(element.findtext("difficult")))
 
 
 def _stated_size(size: Element | None) -> tuple[int, int]:
@@ -164,6 +160,11 @@ def _stated_size(size: Element | None) -> tuple[int, int]:
 
 def _text(element: Element | None, tag: str) -> str:
     return "" if element is None else element.findtext(tag, "").strip()
+
+
+def _ascii(data: bytes) -> bytes:
+    """Markup looks the same in every encoding that the parser takes, once UTF-16's zeros are gone."""
+    return data.replace(b"\0", b"")
 
 
 def _line_of_object(data: bytes, index: int) -> int | None:

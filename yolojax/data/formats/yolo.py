@@ -164,7 +164,7 @@ def _row(fields: Sequence[str], labels: Mapping[int, int]) -> tuple[int, objects
         raise ValueError(
             f"expected 'class x y width height' or a polygon, with spaces between; found {len(fields)} values"
         )
-    id_, *values = map(objects.number, fields)
+    id_, *values = objects.numbers(fields)
     if id_ not in labels:
         raise ValueError(
             f"class id {fields[0]} is out of range: the {len(labels)} classes are {min(labels)} to {max(labels)}"

@@ -46,7 +46,7 @@ class DataYaml:
             raise BadFile(self.path, "'names' must be a list of class names, or a map from class ids to names")
         if count is not None and count != str(len(names)):
             raise BadFile(self.path, f"'nc' does not match the {len(names)} classes in 'names'")
-        return {int(id_): name.strip() for id_, name in names.items()}
+        return {int(id_): name for id_, name in names.items()}
 
     def splits(self) -> dict[str, list[str]]:
         """The folders, lists and images of each split, as written."""
@@ -61,7 +61,7 @@ class DataYaml:
 
     def locate(self, written: str) -> str | None:
         candidates = self._candidates(written.strip().replace("\\", "/"))
-        allowed = (path for path in candidates if not files.is_remote(path) or path.startswith(("gs://", self.home)))
+        allowed = (path for path in candidates if files.may_follow(path, self.home))
         return next(filter(files.exists, allowed), None)
 
     def _candidates(self, written: str) -> Iterator[str]:
