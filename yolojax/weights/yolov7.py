@@ -11,6 +11,7 @@ from yolojax.errors import UserError
 from yolojax.models import ops
 from yolojax.models.arrays import arrays_of
 from yolojax.models.family import ModelSpec
+from yolojax.models.layers import Activation
 from yolojax.models.yolov7 import YOLOv7
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, STRIDES
 from yolojax.models.yolov7.presets import PRESETS, Down, ElanShape, Preset
@@ -22,7 +23,7 @@ from yolojax.weights.torch_names import Table, import_arrays
 Operation = dict[str, str | tuple[str, str]]
 WEIGHTLESS: Operation = {}  # a pool, an upsampling, a concatenation or a sum
 
-ACTIVATIONS = {ops.silu: "SiLU", ops.leaky: "LeakyReLU"}
+ACTIVATIONS: dict[Activation, str] = {ops.silu: "SiLU", ops.leaky: "LeakyReLU"}
 SPPCSPC_CONVS = ("entry", "bypass", "before.0", "before.1", "after.0", "after.1", "merge")
 DOWNC_CONVS = ("entry", "strided", "after_pool")
 

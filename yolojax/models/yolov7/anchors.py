@@ -29,7 +29,7 @@ def uncovered(sizes: Sizes, anchors: Sizes) -> float:
 
 
 def squared_distances(points: Sizes, centres: Sizes) -> Float[np.ndarray, "n k"]:
-    return sum((points[:, None, axis] - centres[None, :, axis]) ** 2 for axis in (0, 1))
+    return (points[:, :1] - centres[:, 0]) ** 2 + (points[:, 1:] - centres[:, 1]) ** 2
 
 
 def k_means(points: Sizes, count: int, rng: np.random.Generator) -> Sizes:

@@ -17,7 +17,7 @@ class Implicit(Block):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         self.shift = parameter(inputs)
-        self.scale = parameter(outputs, fill=1)
+        self.scale = parameter(outputs, fill=1.0)
 
     def initialise(self, rng: np.random.Generator) -> None:
         for weights, mean in ((self.shift, 0), (self.scale, 1)):
@@ -25,6 +25,7 @@ class Implicit(Block):
 
     def absorbed_by(self, conv: Conv) -> tuple[Any, Any]:
         """The kernel and bias of scale · conv(x + shift), as NumPy or JAX arrays, whichever the weights are."""
+        assert conv.bias is not None
         kernel, shift, scale = conv.kernel.get_value(), self.shift.get_value(), self.scale.get_value()
         bias = conv.bias.get_value() + (kernel[0, 0] * shift[:, None]).sum(0)
         return kernel * scale[None, None, None], bias * scale
@@ -53,6 +54,7 @@ class Head(Block):
         prior = np.zeros(FIRST_CLASS + self.classes, np.float32)
         prior[OBJECTNESS] = np.log(8 / (TUNED_SIDE / self.stride) ** 2)
         prior[FIRST_CLASS:] = np.log(0.6 / (self.classes - 0.99))
+        assert self.predict.bias is not None
         self.predict.bias.set_value(self.predict.bias.get_value() + np.tile(prior, ANCHORS_PER_CELL))
 
     def fold(self) -> None:

@@ -1,6 +1,7 @@
 """YOLOv7's loss: CIoU for the matched boxes, and cross-entropy for objectness and classes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import jax
@@ -75,7 +76,7 @@ def head_terms(
     logits: Float[Array, "n s d"], matches: Pairs, objects: Objects, grid: Grid, settings: LossSettings
 ) -> Terms:
     """Sums over levels of means over the whole batch: of its matches, and for objectness of all its slots."""
-    box, obj, cls = jax.vmap(lambda *image: image_losses(*image, grid, settings))(logits, matches, objects)
+    box, obj, cls = jax.vmap(partial(image_losses, grid=grid, settings=settings))(logits, matches, objects)
     slots = matches.slots[..., None]
     on_level = (slots >= grid.starts[None, None]) & (slots < (grid.starts + grid.counts)[None, None])
     match_weight = (on_level / jnp.maximum(on_level.sum(axis=(0, 1), keepdims=True), 1)).sum(axis=-1)
@@ -117,4 +118,4 @@ def objectness_targets(quality: Float[Array, "e"], matches: Pairs, grid: Grid) -
 def cross_entropy(logits: Float[Array, "*n"], targets: Float[Array, "*n"], focal_gamma: float) -> Float[Array, "*n"]:
     if focal_gamma:
         return optax.sigmoid_focal_loss(logits, targets, alpha=FOCAL_ALPHA, gamma=focal_gamma)
-    return optax.sigmoid_binary_cross_entropy(logits, targets)
+    return jax.nn.softplus(logits) - logits * targets

@@ -7,7 +7,7 @@ from yolojax.models import ops
 from yolojax.models.layers import Activation
 
 Widths = tuple[int, ...]
-Anchors = tuple[tuple[tuple[float, float], ...], ...]  # level, anchor, (width, height) in pixels
+Anchors = tuple[tuple[tuple[int | float, int | float], ...], ...]  # level, anchor, (width, height) in pixels
 Down = Literal["conv", "pool", "narrow", "wide"]  # the last two are `PoolDown`s: the paper's MP and DownC
 
 

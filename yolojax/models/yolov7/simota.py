@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from yolojax.boxes import Objects, iou
 from yolojax.models.yolov7.candidates import Pairs, packed
 from yolojax.models.yolov7.grid import FIRST_CLASS, OBJECTNESS, Grid
-from yolojax.models.yolov7.ranking import Ranking
+from yolojax.models.yolov7.ranking import Ranking, extended
 
 TILE_OBJECTS, TILE_CANDIDATES = 64, 1024
 OVERLAP_WEIGHT = 3
@@ -25,10 +25,12 @@ class Cheapest(NamedTuple):
     cost: Float[Array, "e"]
     owner: Int[Array, "e"]
 
-    def extended(self, costs: Float[Array, "g e"], start: Int[Array, ""]) -> "Cheapest":
-        lowest = costs.min(axis=0)
-        owner = jnp.where(lowest < self.cost, start + costs.argmin(axis=0), self.owner)
-        return Cheapest(jnp.minimum(lowest, self.cost), owner)
+
+def undercut(cheapest: Cheapest, costs: Float[Array, "g e"], start: Int[Array, ""]) -> Cheapest:
+    """The cheapest after also seeing `costs`, whose first row is object `start`."""
+    lowest = costs.min(axis=0)
+    owner = jnp.where(lowest < cheapest.cost, start + costs.argmin(axis=0), cheapest.owner)
+    return Cheapest(jnp.minimum(lowest, cheapest.cost), owner)
 
 
 def simota(logits: Float[Array, "n s d"], candidates: Pairs, objects: Objects, grid: Grid, pool: int) -> Pairs:
@@ -89,9 +91,9 @@ def compare(
             both_real = truth.mask[:, None] & real[None]
             overlaps = jnp.where(both_real, iou(truth.boxes[:, None], boxes[None]), 0)
             costs = jnp.where(both_real, by_class[truth.labels] - OVERLAP_WEIGHT * jnp.log(overlaps + 1e-8), jnp.inf)
-            ranking = tile_of(rankings, row).extended(jnp.stack([overlaps, -costs], axis=1), column * len(slots))
+            ranking = extended(tile_of(rankings, row), jnp.stack([overlaps, -costs], axis=1), column * len(slots))
             rankings = jax.tree.map(lambda whole, tile: whole.at[row].set(tile), rankings, ranking)
-            return rankings, cheapest.extended(costs, row * len(costs))
+            return rankings, undercut(cheapest, costs, row * len(costs))
 
         rankings, owners = state
         nobody = Cheapest(jnp.full(slots.shape, jnp.inf, jnp.float32), jnp.zeros_like(slots))
@@ -99,11 +101,10 @@ def compare(
         return rankings, owners.at[column].set(cheapest.owner)
 
     shape = (*object_tiles.mask.shape, 2, pool)
-    blank = (
-        Ranking(jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, int)),
-        jnp.zeros_like(candidate_tiles.slots),
+    unranked = Ranking(jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, int))
+    rankings, owners = jax.lax.fori_loop(
+        0, tiles[1], visit_candidates, (unranked, jnp.zeros_like(candidate_tiles.slots))
     )
-    rankings, owners = jax.lax.fori_loop(0, tiles[1], visit_candidates, blank)
     rankings = jax.tree.map(lambda tiled: tiled.reshape(-1, 2, pool)[: len(objects.mask)], rankings)
     return rankings, owners.ravel()[: len(candidates.mask)]
 
