@@ -22,6 +22,7 @@ from yolojax.models.yolov7.presets import PRESETS
 
 CASES = ["ordinary", "crowded", "empty_image", "border", "tiny", "one_class"]
 PUBLISHED, PLAIN = LossSettings(), LossSettings(simota=False)
+quickly_compiled = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def load(case, rows=12, junk=0.0):
@@ -38,7 +39,7 @@ def load(case, rows=12, junk=0.0):
     return stored, (stored_outputs(stored), objects, anchors)
 
 
-@partial(jax.jit, static_argnames=("anchors", "settings"))
+@partial(quickly_compiled, static_argnames=("anchors", "settings"))
 def gradients_and_terms(outputs, objects, anchors, settings=PUBLISHED):
     def batch_loss(outputs):
         terms = detection_loss(outputs, objects, anchors, settings)
@@ -47,7 +48,7 @@ def gradients_and_terms(outputs, objects, anchors, settings=PUBLISHED):
     return jax.grad(batch_loss, has_aux=True)(outputs)
 
 
-@partial(jax.jit, static_argnames=("anchors", "reach"))
+@partial(quickly_compiled, static_argnames=("anchors", "reach"))
 def candidates_and_matches(outputs, objects, anchors, reach):
     grid = Grid(outputs.lead, anchors)
     return [assign(by_slot(outputs.lead), objects, grid, reach, settings) for settings in (PLAIN, PUBLISHED)]
@@ -160,7 +161,7 @@ def test_focal_loss_changes_objectness_and_classes_alone_and_stays_finite():
     assert all(np.isfinite(x).all() for x in gradients.lead)
 
 
-@pytest.mark.parametrize("name", ["yolov7", "yolov7-w6"])
+@pytest.mark.parametrize("name", [pytest.param("yolov7", marks=pytest.mark.slow), "yolov7-w6"])
 def test_a_thousand_objects_an_image_take_under_two_gigabytes(name):
     preset, array = PRESETS[name], jax.ShapeDtypeStruct
     maps = [array((16, side, side, 255), jnp.float32) for side in (80, 40, 20, 10)[: len(preset.anchors)]]

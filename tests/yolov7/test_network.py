@@ -25,7 +25,7 @@ TRAINING_AND_FOLDED = {
     "yolov7-d6": (154_709_364, 133_757_052),
     "yolov7-e6e": (166_408_884, 151_687_420),
 }
-LARGE = ("base", "base-deploy", "x", "w6", "e6", "d6", "e6e")
+OTHERS = ("tiny-deploy", "base", "base-deploy", "x", "w6", "e6", "d6", "e6e")
 
 
 def forward(network, arrays, images):
@@ -33,9 +33,7 @@ def forward(network, arrays, images):
     return outputs, network.decode(outputs)
 
 
-@pytest.mark.parametrize(
-    "variant", ["tiny", "tiny-deploy", *(pytest.param(name, marks=pytest.mark.slow) for name in LARGE)]
-)
+@pytest.mark.parametrize("variant", ["tiny", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)])
 def test_outputs_match_the_official_ones_before_and_after_folding(variant, request):
     folder = REFERENCE if variant == "tiny" else request.getfixturevalue("shared") / "reference/yolov7"
     stored = np.load(folder / f"{variant}.forward.npz")
