@@ -1,1 +1,1 @@
-"""The table of models."""
+"""Networks, their losses, and the table of models."""

@@ -48,11 +48,13 @@ class Network(Block):
     Options: ClassVar[type[Settings]] = Settings  # the architecture's: `options.*` in a config
     LossSettings: ClassVar[type[Settings]] = Settings  # `loss.*` in a config
     letterbox: ClassVar[bool] = True  # otherwise images are stretched
+    classifies: ClassVar[bool] = False  # scored by top-1 and top-5, not by AP
     evaluation_iou: ClassVar[float] = 0.7  # NMS thresholds
     prediction_iou: ClassVar[float] = 0.45
     prediction_score: ClassVar[float] = 0.25
 
     stride: int  # both sides of an image must be a multiple of it
+    hub_trunk: str | None = None  # where ImageNet weights for the trunk come from
 
     def __init__(self, spec: ModelSpec) -> None:
         """Build with blank weights."""

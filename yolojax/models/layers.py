@@ -10,9 +10,12 @@ from flax import nnx
 from jaxtyping import Array
 
 from yolojax.models import ops
+from yolojax.models.batch_norm import Activation, affine, normalise
 from yolojax.models.ops import Map
 
-Activation = Callable[[Array], Array]
+# Under jit, layers of one shape are traced and differentiated once.
+_convolve = jax.jit(ops.convolve, static_argnums=(2, 3))
+_normalise = jax.jit(normalise, static_argnums=(3, 4))
 
 
 def parameter(*shape: int, fill: float = 0.0) -> nnx.Param:
@@ -51,16 +54,15 @@ class BatchNorm(Block):
         self.var = nnx.BatchStat(np.ones(width, np.float32))
 
     def __call__(self, x: Map, activation: Activation) -> Map:
+        scale, bias = self.scale.get_value(), self.bias.get_value()
         if self.use_running_average:
-            mean, var = self.mean.get_value(), self.var.get_value()
-        else:
-            mean, var = x.astype(jnp.float32).mean((0, 1, 2)), x.astype(jnp.float32).var((0, 1, 2))
-            count = x.size // x.shape[-1]
-            for running, value in ((self.mean, mean), (self.var, var * count / max(count - 1, 1))):
-                running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
-        gain = self.scale.get_value() * jax.lax.rsqrt(var + self.epsilon)
-        shift = self.bias.get_value() - gain * mean
-        return activation(x * gain[None, None, None] + shift[None, None, None]).astype(x.dtype)
+            gain = scale * jax.lax.rsqrt(self.var.get_value() + self.epsilon)
+            return activation(affine(x, gain, bias - gain * self.mean.get_value())).astype(x.dtype)
+        y, mean, variance = _normalise(x, scale, bias, self.epsilon, activation)
+        count = x.size // x.shape[-1]
+        for running, value in ((self.mean, mean), (self.var, variance * (count / max(count - 1, 1)))):
+            running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
+        return y
 
 
 class Conv(Block):
@@ -83,7 +85,7 @@ class Conv(Block):
         self.bias = nnx.data(None if norm else parameter(outputs))
 
     def __call__(self, x: Map) -> Map:
-        x = ops.convolve(x, self.kernel.get_value(), self.stride, self.groups)
+        x = _convolve(x, self.kernel.get_value(), self.stride, self.groups)
         if self.norm is not None:
             return self.norm(x, self.activation)
         return self.activation(x + self.bias.get_value().astype(x.dtype)[None, None, None])

@@ -8,7 +8,8 @@ from yolojax.models.family import ModelSpec
 
 @dataclass(frozen=True)
 class Weights:
-    """Float32 NumPy arrays in unfolded form: one for each variable of the network that `spec` describes."""
+    """Float32 NumPy arrays, one for each variable of the network that `spec` describes."""
 
     spec: ModelSpec
     arrays: Arrays
+    folded: bool = False  # only exported files are

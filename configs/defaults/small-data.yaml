@@ -1,0 +1,42 @@
+# What `--model` gets without a recipe: settings for a few hundred images.
+# Each entry applies to the models that its patterns match, and later entries win. `fine_tuning` applies with --init.
+
+"*":
+  batch: 16
+  optimizer: {name: adamw, weight_decay: 0.05, clip: 1.0}
+  schedule: {shape: linear, final: 0.02, warmup_share: 0.06}
+  augment: {flip: 0.5}
+
+"yolov1*":
+  size: 448
+  epochs: 50
+  schedule: {rate: 1.0e-3}
+  augment: {jitter: 0.2, hsv: [0, 0.5, 0.5], reciprocal_hsv: true}
+
+"yolov1 yolov1-fast yolov1-classifier yolov1-fast-classifier":  # no batch norm
+  schedule: {rate: 1.0e-4}
+
+"yolov1-resnet*":
+  optimizer: {rate_factors: {trunk: 0.5}}
+
+"yolov1*-classifier":
+  size: 224
+  augment: {least_visible: 0}
+
+"yolov1-mini*":  # the shapes benchmark
+  size: 64
+  batch: 32
+  epochs: 3
+  schedule: {rate: 8.0e-3}
+  augment: {jitter: 0.05, hsv: [0, 0, 0]}
+
+"yolov7* yolov8* yolov9* gelan*":
+  size: 640
+  epochs: 100
+  schedule: {rate: 3.0e-3}
+  augment: {mosaic: 1.0, close_mosaic: 0.25, zoom: [0.5, 1.5], translate: 0.1, hsv: [0.015, 0.7, 0.4]}
+  fine_tuning:
+    schedule: {rate: 1.0e-3}
+
+"yolov8* yolov9* gelan*":
+  loss: {small_objects: true}

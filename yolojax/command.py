@@ -1,0 +1,43 @@
+"""What the commands share. Nothing heavy is imported here, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from yolojax.errors import UserError
+
+WEIGHTS_HELP = "A run folder, or a .safetensors, .pt or Darknet .weights file."
+DATA_HELP = "A folder, data.yaml or COCO JSON file; tfds:voc/2007; shapes or shapes-dense."
+Size = Annotated[str | None, typer.Option(metavar="N|HxW", help="Input size: one side, or height x width.")]
+Json = Annotated[str | None, typer.Option("--json", metavar="FILE", help="Write the results here, as JSON.")]
+DarknetModel = Annotated[str | None, typer.Option(help="The model that a Darknet .weights file holds.")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken files and go on without them.")]
+
+
+def application(*commands: Callable[..., Any]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    for command in commands:
+        app.command(command.__module__.rpartition(".")[2])(command)
+    return app
+
+
+def run(*commands: Callable[..., Any]) -> None:
+    """Run a command. What the user can put right ends as one line and status 1."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax narrates, with tracebacks, what we report ourselves
+    try:
+        application(*commands)()
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(1)  # an orderly exit would wait for the other hosts, which are waiting for this one
+    raise SystemExit(1)

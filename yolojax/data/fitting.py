@@ -1,0 +1,55 @@
+"""Fitting an image into a network's input, by letterbox or by stretching, and mapping boxes there and back."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from yolojax.data.dataset import Picture
+
+GREY = 114
+
+
+class Fit(NamedTuple):
+    """Where an image lies in the input. Pairs are height and width, or top and left."""
+
+    original: tuple[int, int]
+    scaled: tuple[int, int]
+    size: tuple[int, int]
+
+    @classmethod
+    def of(cls, original: tuple[int, int], size: tuple[int, int], letterbox: bool) -> "Fit":
+        if not letterbox:
+            return cls(original, size, size)
+        ratio = min(size[0] / original[0], size[1] / original[1])
+        return cls(original, (max(round(original[0] * ratio), 1), max(round(original[1] * ratio), 1)), size)
+
+    @property
+    def frame(self) -> tuple[int, int, int, int]:
+        """The image's box in the input: centred, with the padding before it rounded down."""
+        top, left = (self.size[0] - self.scaled[0]) // 2, (self.size[1] - self.scaled[1]) // 2
+        return left, top, left + self.scaled[1], top + self.scaled[0]
+
+    def pixels(self, picture: Picture) -> UInt8[np.ndarray, "h w 3"]:
+        image = picture.read(at_least=self.scaled)
+        height, width = self.scaled
+        # Published weights were trained on plain bilinear resizing, which skips pixels beyond a factor of 2.
+        halvings = (min(image.shape[0] // height, image.shape[1] // width, 1 << 16) or 1).bit_length() - 1
+        if halvings:
+            image = cv2.resize(image, None, fx=0.5**halvings, fy=0.5**halvings, interpolation=cv2.INTER_AREA)
+        if image.shape[:2] != self.scaled:
+            image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+        left, top, right, bottom = self.frame
+        margins = (top, self.size[0] - bottom, left, self.size[1] - right)
+        return cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+
+    def to_input(self, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
+        return (boxes * self._scale + self.frame[:2] * 2).astype(np.float32)
+
+    def to_original(self, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
+        return np.clip((boxes - self.frame[:2] * 2) / self._scale, 0, self.original[::-1] * 2).astype(np.float32)
+
+    @property
+    def _scale(self) -> tuple[float, ...]:
+        return (self.scaled[1] / self.original[1], self.scaled[0] / self.original[0]) * 2

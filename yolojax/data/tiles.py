@@ -1,0 +1,70 @@
+"""A data set as arrays of one shape: each image fitted to the input, with its objects padded."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from yolojax.data.dataset import Dataset
+from yolojax.data.fitting import Fit
+from yolojax.prefetch import CORES, map_ahead
+
+
+class Tile(NamedTuple):
+    pixels: UInt8[np.ndarray | Array, "*n h w 3"]
+    frame: Float[np.ndarray | Array, "*n 4"]  # the box of the image within its padding
+    boxes: Float[np.ndarray | Array, "*n m 4"]
+    labels: Int[np.ndarray | Array, "*n m"]
+    mask: Bool[np.ndarray | Array, "*n m"]
+
+
+class Tiles:
+    """Decodes on demand, and keeps the first `cache_bytes` of pixels so as to decode those only once."""
+
+    def __init__(self, dataset: Dataset, size: tuple[int, int], letterbox: bool, cache_bytes: int = 0) -> None:
+        self.samples, self.size, self.cache_bytes = dataset.samples, size, cache_bytes
+        self.fits = [Fit.of((sample.height, sample.width), size, letterbox) for sample in self.samples]
+        # As in the originals, difficult and crowd boxes are not trained on.
+        self._taught = [~(sample.difficult | sample.crowd) for sample in self.samples]
+        self.counts = np.array([np.count_nonzero(taught) for taught in self._taught])
+        self.bytes_each = size[0] * size[1] * 3
+        self._cache: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def most_objects(self) -> int:
+        return max(int(self.counts.max()), 1)
+
+    def boxes(self, index: int) -> Float[np.ndarray, "_m 4"]:
+        return self.fits[index].to_input(self.samples[index].boxes[self._taught[index]])
+
+    def pixels(self, index: int) -> UInt8[np.ndarray, "h w 3"]:
+        pixels = self._cache.get(index)
+        if pixels is None:
+            pixels = self.fits[index].pixels(self.samples[index].picture)
+            if (len(self._cache) + 1) * self.bytes_each <= self.cache_bytes:
+                self._cache[index] = pixels
+        return pixels
+
+    def stack(self, indices: Sequence[int] | np.ndarray) -> Tile:
+        rows, slots = len(indices), self.most_objects
+        tiles = Tile(
+            np.empty((rows, *self.size, 3), np.uint8),
+            np.array([self.fits[index].frame for index in indices], np.float32),
+            np.zeros((rows, slots, 4), np.float32),
+            np.zeros((rows, slots), np.int32),
+            np.arange(slots) < self.counts[indices][:, None],
+        )
+
+        def fill(first: int) -> None:
+            for row in range(first, rows, CORES):
+                index = int(indices[row])
+                tiles.pixels[row] = self.pixels(index)
+                tiles.boxes[row, : self.counts[index]] = self.boxes(index)
+                tiles.labels[row, : self.counts[index]] = self.samples[index].labels[self._taught[index]]
+
+        list(map_ahead(fill, range(CORES), ahead=CORES))
+        return tiles

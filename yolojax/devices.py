@@ -1,0 +1,64 @@
+"""The devices in use: their platform, dtype, mesh, memory and compilation cache."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+def platform() -> str:
+    """`cpu`, `gpu` or `tpu`. A few operations are written differently for each."""
+    return jax.default_backend()
+
+
+def compute_dtype(precision: str = "auto") -> np.dtype:
+    if precision == "auto":
+        precision = "float32" if platform() == "cpu" else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def batch_mesh(devices: Sequence[Any] | None = None) -> Mesh:
+    """One axis over all devices of all hosts, or over those given."""
+    return Mesh(np.array(devices or jax.devices()), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
+
+
+def split(mesh: Mesh) -> NamedSharding:
+    """Each device holds its share of the first axis."""
+    return NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def whole(mesh: Mesh) -> NamedSharding:
+    """Each device holds everything."""
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def put(tree: Any, sharding: NamedSharding) -> Any:
+    """Place host arrays that every process holds alike."""
+    return jax.tree.map(lambda x: jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__), tree)
+
+
+def host_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def device_memory() -> int:
+    """Bytes that one device may use."""
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("bytes_limit", host_memory() // jax.local_device_count())
+
+
+def describe() -> str:
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+
+
+def prepare() -> None:
+    """Turn on the persistent compilation cache, unless the user has chosen its place."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "yolojax" / "compiled"))

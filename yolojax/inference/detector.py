@@ -1,0 +1,108 @@
+"""`yolojax.load`, and what it returns."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from jaxtyping import UInt8
+from pydantic import Field, PositiveInt
+
+from yolojax import devices
+from yolojax.config import Share, Size
+from yolojax.data.fitting import Fit
+from yolojax.data.images import ImageArray, ImageFile
+from yolojax.detections import Detections
+from yolojax.inference.engine import Engine, Fitted, Thresholds
+from yolojax.prefetch import map_ahead
+from yolojax.settings import Settings
+from yolojax.weights.reading import inference_network, read_weights
+from yolojax.weights.stored import Weights
+
+Image = str | os.PathLike[str] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Found(Detections):
+    classes: tuple[str, ...]
+    picture: ImageFile | ImageArray
+
+    @property
+    def names(self) -> list[str]:
+        """The class of each box."""
+        return [self.classes[label] for label in self.labels]
+
+    def draw(self) -> UInt8[np.ndarray, "h w 3"]:
+        """The image in RGB, with its boxes."""
+        from yolojax.plots.draw import draw
+
+        return draw(self.picture.read(), self.boxes, self.labels, self.classes, self.scores)
+
+
+class Options(Settings):
+    size: Size | None = None
+    score: Share | None = None
+    iou: Share | None = None
+    limit: PositiveInt = 300
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class Detector:
+    def __init__(self, weights: Weights, options: Options) -> None:
+        self.classes, self.size = weights.spec.classes, options.size or weights.spec.size
+        self.network = network = inference_network(weights)
+        network.check_size(self.size)
+        score = network.prediction_score if options.score is None else options.score
+        iou = network.prediction_iou if options.iou is None else options.iou
+        self.thresholds = Thresholds(score, iou, limit=options.limit)
+        devices.prepare()
+        self.engine = Engine(network, options.precision)
+
+    def __call__(self, images: Image | Iterable[Image]) -> list[Found]:
+        """One result for each path or uint8 RGB array."""
+        single = isinstance(images, str | os.PathLike) or (isinstance(images, np.ndarray) and images.ndim < 4)
+        listed: list[Image] = [images] if single else list(images)  # type: ignore[list-item, arg-type]
+        return [self.one(listed[0])] if len(listed) == 1 else list(self.stream(listed))
+
+    def one(self, image: Image) -> Found:
+        """With the least delay."""
+        picture, fitted = self._fitted(image)
+        return self._found(self.engine.detect_one(fitted, self.thresholds), picture)
+
+    def stream(self, images: Iterable[Image]) -> Iterator[Found]:
+        """In order and in bounded memory, while later images are decoded."""
+        batch = self.engine.batch_size(self.size)
+        # Frames are taken from `images` ahead of their turn; `tee` holds each until its result is out.
+        for_engine, for_results = itertools.tee(map_ahead(self._fitted, images, batch + 2))
+        detections = self.engine.detect((fitted for _, fitted in for_engine), self.thresholds, batch)
+        for found, (picture, _) in zip(detections, for_results, strict=True):
+            yield self._found(found, picture)
+
+    def _fitted(self, image: Image) -> tuple[ImageFile | ImageArray, Fitted]:
+        picture = ImageFile(image) if isinstance(image, str | os.PathLike) else ImageArray(np.asarray(image))
+        fit = Fit.of(picture.size(), self.size, self.network.letterbox)
+        return picture, (fit, fit.pixels(picture))
+
+    def _found(self, found: Detections, picture: ImageFile | ImageArray) -> Found:
+        return Found(found.boxes, found.scores, found.labels, self.classes, picture)
+
+
+def load(
+    weights: str | os.PathLike[str],
+    *,
+    size: int | str | tuple[int, int] | None = None,
+    score: float | None = None,
+    iou: float | None = None,
+    limit: int = 300,
+    precision: str = "auto",
+    model: str | None = None,
+) -> Detector:
+    """A detector from a run folder or a weight file. What is left as None follows the file and its family.
+
+    `score` is the least that a box needs, `iou` the NMS threshold, `limit` the most boxes an image, and `model` the
+    name that a Darknet file lacks.
+    """
+    options = Options.parse({"size": size, "score": score, "iou": iou, "limit": limit, "precision": precision})
+    return Detector(read_weights(weights, model), options)

@@ -1,0 +1,98 @@
+"""The compiled path from fitted images to detections, over this host's devices."""
+
+import collections
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from yolojax import devices
+from yolojax.data.fitting import Fit
+from yolojax.data.tiles import Tiles
+from yolojax.detections import Detections
+from yolojax.models.family import Network
+from yolojax.nms import Ranked, suppress
+from yolojax.prefetch import chunks, map_ahead
+
+Fitted = tuple[Fit, UInt8[np.ndarray, "h w 3"]]
+ACCELERATOR_BATCH = 32  # images a device, at 640 px or less
+
+
+class Thresholds(NamedTuple):
+    score: float
+    iou: float
+    multi_label: bool = False
+    limit: int = 300
+
+    @classmethod
+    def for_evaluation(cls, network: Network) -> "Thresholds":
+        if network.classifies:
+            return cls(0, 1, multi_label=True, limit=5)
+        return cls(0.001, network.evaluation_iou, multi_label=True)
+
+
+class Engine:
+    """Compiles for two batch sizes only: one image, and a full batch."""
+
+    def __init__(self, network: Network, precision: str = "auto") -> None:
+        self.dtype = devices.compute_dtype(precision)
+        self.mesh = devices.batch_mesh(jax.local_devices())
+        self._graph, state = nnx.split(network)
+        self._structure = jax.tree.structure(state)
+        self._compiled = jax.jit(self._detect, static_argnames=("multi_label", "limit"))
+        self.load(network)
+
+    def load(self, network: Network) -> None:
+        """Take other weights for the same architecture, without compiling again."""
+        arrays = [np.asarray(array, self.dtype) for array in jax.tree.leaves(nnx.state(network))]
+        self._arrays = jax.device_put(arrays, devices.whole(self.mesh))
+
+    def batch_size(self, size: tuple[int, int]) -> int:
+        """A CPU gains nothing from a batch that outgrows its cache."""
+        pixels = 160 * 160 * 8 if devices.platform() == "cpu" else 640 * 640 * ACCELERATOR_BATCH
+        return min(max(pixels // (size[0] * size[1]), 1), ACCELERATOR_BATCH) * self.mesh.size
+
+    def detect_all(self, tiles: Tiles, thresholds: Thresholds) -> list[Detections]:
+        batch = self.batch_size(tiles.size)
+        fitted = map_ahead(lambda index: (tiles.fits[index], tiles.pixels(index)), range(len(tiles)), 2 * batch + 2)
+        return list(self.detect(fitted, thresholds, batch))
+
+    def detect(self, images: Iterable[Fitted], thresholds: Thresholds, batch: int) -> Iterator[Detections]:
+        """In order. The devices work on one batch while the host gathers the next."""
+        in_flight: collections.deque[tuple[list[Fit], Ranked]] = collections.deque()
+        for chunk in chunks(images, batch):
+            in_flight.append(([fit for fit, _ in chunk], self._launch(chunk, thresholds, batch)))
+            if len(in_flight) > 1:
+                yield from _unpadded(*in_flight.popleft())
+        for pending in in_flight:
+            yield from _unpadded(*pending)
+
+    def detect_one(self, image: Fitted, thresholds: Thresholds) -> Detections:
+        return next(_unpadded([image[0]], self._launch([image], thresholds, 1)))
+
+    def _launch(self, chunk: list[Fitted], thresholds: Thresholds, batch: int) -> Ranked:
+        pixels = np.stack([pixels for _, pixels in chunk] + [chunk[-1][1]] * (batch - len(chunk)))
+        sharding = devices.whole(self.mesh) if batch % self.mesh.size else devices.split(self.mesh)
+        score, iou, multi_label, limit = thresholds
+        found = self._compiled(
+            self._arrays, jax.device_put(pixels, sharding), np.float32([score, iou]), multi_label, limit
+        )
+        return jax.copy_to_host_async(found)
+
+    def _detect(
+        self, arrays: list[Any], images: UInt8[Array, "n h w 3"], cuts: Float[Array, "2"], multi_label: bool, limit: int
+    ) -> Ranked:
+        network = nnx.merge(self._graph, jax.tree.unflatten(self._structure, arrays))
+        boxes, scores = network.decode(network(images.astype(self.dtype)))
+        each = functools.partial(suppress, least_score=cuts[0], most_iou=cuts[1], limit=limit, multi_label=multi_label)
+        return jax.vmap(each)(boxes, scores)
+
+
+def _unpadded(fits: list[Fit], batch: Ranked) -> Iterator[Detections]:
+    for fit, boxes, scores, labels in zip(fits, *jax.device_get(batch), strict=False):
+        real = scores > 0
+        yield Detections(fit.to_original(boxes[real]), scores[real], labels[real])

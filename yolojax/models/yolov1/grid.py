@@ -1,0 +1,78 @@
+"""The paper's encoding. A cell's box is (x, y, √w, √h): its centre's offset in the cell, and its share of the image."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from yolojax.boxes import Objects, centres, from_centres, sides
+
+Grid = tuple[int, int]  # rows, columns
+SMALLEST_SIDE = 0.005  # of the image; Darknet skips smaller boxes
+
+
+class Prediction(NamedTuple):
+    boxes: Float[Array, "*cells b 4"]
+    confidence: Float[Array, "*cells b"]
+    classes: Float[Array, "*cells c"]
+
+
+class Target(NamedTuple):
+    box: Float[Array, "*cells 4"]
+    label: Int[Array, "*cells"]
+    occupied: Bool[Array, "*cells"]
+
+
+def over_cells(function: Callable[..., Any], grid: Grid, *per_cell: Any) -> Any:
+    """Call `function(cell, *that cell's arguments)` for every cell, given as (column, row)."""
+    cells = np.stack(np.meshgrid(np.arange(grid[1]), np.arange(grid[0])), axis=-1)
+    return jax.vmap(jax.vmap(function))(cells, *per_cell)
+
+
+def encode_cell(cell: Int[Array, "2"], objects: Objects, grid: Grid) -> Target:
+    """The first object whose centre lies in the cell. Boxes are fractions of the image."""
+    extent = jnp.array([grid[::-1]])
+    position, size = centres(objects.boxes) * extent, sides(objects.boxes)
+    home = jnp.clip(jnp.floor(position), 0, extent - 1)
+    here = objects.mask & (home == cell[None]).all(-1) & (size >= SMALLEST_SIDE).all(-1)
+    first, occupied = here.argmax(), here.any()
+    box = jnp.concatenate([position[first] - cell, jnp.sqrt(size[first])])
+    return Target(jnp.where(occupied, box, 0), objects.labels[first], occupied)
+
+
+def encode(objects: Objects, grid: Grid) -> Target:
+    """One image's targets."""
+    return over_cells(lambda cell: encode_cell(cell, objects, grid), grid)
+
+
+def decode_box(cell: Int[Array, "2"], box: Float[Array, "4"], grid: Grid) -> Float[Array, "4"]:
+    """Corners, as fractions of the image."""
+    return from_centres((cell + box[:2]) / jnp.array(grid[::-1]), box[2:] ** 2)
+
+
+def decode_cell(
+    cell: Int[Array, "2"], found: Prediction, grid: Grid
+) -> tuple[Float[Array, "b 4"], Float[Array, "b c"]]:
+    """Boxes and their class scores. The outputs are linear, so two negatives must not make a score."""
+    scores = jnp.outer(jnp.maximum(found.confidence, 0), jnp.maximum(found.classes, 0))
+    return jax.vmap(lambda box: decode_box(cell, box, grid))(found.boxes), jnp.minimum(scores, 1)
+
+
+def decode(found: Prediction) -> tuple[Float[Array, "p 4"], Float[Array, "p c"]]:
+    """One image's boxes and scores, by row, column and box."""
+    grid = (found.classes.shape[0], found.classes.shape[1])
+    boxes, scores = over_cells(lambda cell, own: decode_cell(cell, own, grid), grid, found)
+    return boxes.reshape(-1, 4), scores.reshape(-1, scores.shape[-1])
+
+
+def lost_share(boxes: list[Float[np.ndarray, "_m 4"]], grid: Grid) -> float:
+    """The share of objects that get no cell of their own, given each image's boxes as fractions."""
+    image = np.repeat(np.arange(len(boxes)), [len(own) for own in boxes])
+    corners, extent = np.concatenate(boxes), np.array(grid[::-1])
+    column, row = np.clip((corners[:, :2] + corners[:, 2:]) / 2 * extent, 0, extent - 1).astype(int).T
+    large = (corners[:, 2:] - corners[:, :2] >= SMALLEST_SIDE).all(-1)
+    taken = np.unique(((image * grid[0] + row) * grid[1] + column)[large])
+    return (len(corners) - len(taken)) / max(len(corners), 1)

@@ -1,0 +1,73 @@
+"""Many hosts: joining them, and the little that they exchange outside the step."""
+
+import importlib.util
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from yolojax.errors import UserError
+
+T = TypeVar("T")
+TPU_DEVICE_FILES = ("/dev/accel0", "/dev/vfio/0")
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None, timeout: int) -> None:
+    """By the flags; or by JAX's own detection where there is a cluster to detect. A silent host ends the others."""
+    flags = (coordinator, processes, process_id)
+    if None in flags and any(flag is not None for flag in flags):
+        raise UserError("--coordinator, --processes and --process-id go together")
+    if processes is not None and not 0 <= (process_id or 0) < processes:
+        raise UserError(f"--process-id must lie in 0..{processes - 1}")
+    if coordinator or _under_srun() or _on_tpu_vm():
+        jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM, which the loop handles
+        jax.distributed.initialize(
+            *flags, cluster_detection_method="deactivate" if coordinator else None, heartbeat_timeout_seconds=timeout
+        )
+
+
+def _under_srun() -> bool:
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+
+
+def _on_tpu_vm() -> bool:
+    return importlib.util.find_spec("libtpu") is not None and any(Path(file).exists() for file in TPU_DEVICE_FILES)
+
+
+def is_leader() -> bool:
+    """The one process that speaks, and that reads and writes the run folder."""
+    return jax.process_index() == 0
+
+
+def leaders(arrays: T) -> T:
+    """The leader's values of arrays that have the same shapes everywhere."""
+    return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
+
+
+def on_leader(function: Callable[[], T]) -> T:
+    """Call on the leader only; every process gets the small result, or the refusal."""
+    if jax.process_count() == 1:
+        return function()
+    result: Any = None
+    if is_leader():
+        try:
+            result = function()
+        except UserError as error:
+            result = error
+    message = np.frombuffer(pickle.dumps(result), np.uint8)
+    result = pickle.loads(leaders(np.resize(message, int(leaders(np.array(len(message)))))).astype(np.uint8).tobytes())
+    if isinstance(result, UserError):
+        raise result
+    return result
+
+
+def gathered(arrays: T) -> T:
+    """Every process's arrays, along a new first axis."""
+    if jax.process_count() == 1:
+        return jax.tree.map(lambda array: array[None], arrays)
+    return multihost_utils.process_allgather(arrays)

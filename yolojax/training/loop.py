@@ -1,0 +1,159 @@
+"""The training loop."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from yolojax.console import say
+from yolojax.data.tiles import Tile
+from yolojax.errors import UserError
+from yolojax.training.optimizer import State
+from yolojax.training.plan import Plan
+from yolojax.training.progress import Progress
+from yolojax.training.records import Records
+from yolojax.training.requests import Request, Requests
+from yolojax.training.step import Outcome
+from yolojax.training.validation import Validation, fitness
+from yolojax.weights import native
+from yolojax.weights.reading import BEST_WEIGHTS
+from yolojax.weights.stored import Weights
+
+RUN_AHEAD = 2  # steps in flight: the host reads only old outcomes, so the devices never wait for it
+LONGEST_STREAK = 20  # of non-finite steps
+PROFILED = (3, 8)  # steps after the start
+
+
+@dataclass
+class Stopwatch:
+    """Training time since the last log line."""
+
+    started: float = field(default_factory=time.perf_counter)
+    waited: float = 0  # for input, with the devices idle
+    images: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+
+@dataclass
+class Loop:
+    plan: Plan
+    step: Any  # compiled
+    state: State
+    progress: Progress
+    validation: Validation
+    requests: Requests
+    records: Records | None  # the leader's
+    request: Request = Request.NONE
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    in_flight: collections.deque[Outcome] = field(default_factory=collections.deque)
+
+    def run(self, windows: Iterator[Tile]) -> Request:
+        """Train to the end, or until asked to stop, and say which. Either way there is a checkpoint of that step."""
+        first, timetable, logging = self.progress.step, self.plan.timetable, self.plan.config.logging
+        with contextlib.ExitStack() as profiling:
+            for step in range(first, timetable.steps):
+                if self._out_of_patience():
+                    say(f"No better score since epoch {self.progress.best_epoch}: stopping early.")
+                    break
+                if logging.profile and self.records and step - first == min(PROFILED[0], timetable.steps - first - 1):
+                    profiling.enter_context(jax.profiler.trace(str(self.records.folder / "profile")))
+                self._launch(step, windows)
+                done = step + 1
+                validate = self._validates_after(done)
+                save = self.request or (logging.checkpoint_steps and done % logging.checkpoint_steps == 0)
+                self._settle(0 if validate or save or done - first == PROFILED[1] else RUN_AHEAD, validate)
+                if done - first == PROFILED[1]:
+                    profiling.close()
+                if self.request > Request.SAVE:
+                    break
+                if save:
+                    self._save()
+        self._settle(0)
+        self._save()
+        return self.request
+
+    def averaged_weights(self) -> Weights:
+        return Weights(self.plan.spec, self.plan.packing.unpack(jax.device_get(self.state.average)))
+
+    def _launch(self, step: int, windows: Iterator[Tile]) -> None:
+        asked = time.perf_counter()
+        window = next(windows)
+        if all(outcome.finite.is_ready() for outcome in self.in_flight):
+            self.stopwatch.waited += time.perf_counter() - asked
+        seed_and_step = np.array([self.plan.config.seed, step], np.int32)
+        dials = self.plan.timetable.as_array(step)
+        self.state, outcome = self.step(self.state, window, seed_and_step, dials, self.requests.current())
+        self.in_flight.append(jax.copy_to_host_async(outcome))
+
+    def _settle(self, leave: int, validate: bool = False) -> None:
+        """Read outcomes until `leave` are in flight, and log those that are due."""
+        timetable = self.plan.timetable
+        while len(self.in_flight) > leave:
+            outcome = jax.device_get(self.in_flight.popleft())
+            self.progress.add(outcome)
+            self.request = max(self.request, Request(int(outcome.request)))
+            self.stopwatch.images += self.plan.config.batch
+            if self.progress.streak >= LONGEST_STREAK:
+                raise UserError(
+                    f"steps {self.progress.step - LONGEST_STREAK + 1} to {self.progress.step} were all non-finite and "
+                    "changed nothing; the last checkpoint is intact. Try a lower schedule.rate, or an optimizer.clip."
+                )
+            done = self.progress.step
+            epoch = timetable.epochs_done(done - 1) + 1
+            if self.records:
+                self.records.log.show(done, epoch, self.stopwatch.images / self.stopwatch.seconds)
+            if timetable.epochs_done(done) >= epoch or done % self.plan.config.logging.every_steps == 0:
+                self._log(epoch, validate and not self.in_flight)
+
+    def _log(self, epoch: int, validate: bool) -> None:
+        progress, stopwatch = self.progress, self.stopwatch
+        line = {"step": progress.step, "epoch": epoch, **progress.take_losses()}
+        line |= {
+            "rate": self.plan.timetable.dials(progress.step - 1).rate,
+            "images_per_second": stopwatch.images / stopwatch.seconds,
+            "input_wait": stopwatch.waited / stopwatch.seconds,
+            "skipped_steps": progress.skipped,
+            "overflowed_objects": progress.overflow,
+        }
+        if validate:
+            line |= self._validate(epoch)
+        self.stopwatch = Stopwatch()
+        if self.records:
+            self.records.log.write(line)
+
+    def _validate(self, epoch: int) -> dict[str, float | None]:
+        weights = self.averaged_weights()
+        scores = self.validation(weights)
+        if self.progress.best is None or fitness(scores) > self.progress.best:
+            self.progress.best, self.progress.best_epoch = fitness(scores), epoch
+            if self.records:
+                native.write(self.records.folder / BEST_WEIGHTS, weights)
+        self.progress.validated_epoch = epoch
+        return scores
+
+    def _validates_after(self, done: int) -> bool:
+        config, timetable = self.plan.config, self.plan.timetable
+        every = config.logging.validate_epochs or (1 if config.patience else -(-config.epochs // 10))
+        return (
+            done == timetable.steps or timetable.epochs_done(done) // every > timetable.epochs_done(done - 1) // every
+        )
+
+    def _out_of_patience(self) -> bool:
+        patience = self.plan.config.patience
+        return patience is not None and self.progress.validated_epoch - self.progress.best_epoch >= patience
+
+    def _save(self) -> None:
+        # Weights that give only non-finite steps must not push a good checkpoint out.
+        if self.records and not self.progress.streak:
+            self.records.checkpoints.save(self.state, self.progress)
+        self.requests.saved()
+        if self.request == Request.SAVE:
+            self.request = Request.NONE

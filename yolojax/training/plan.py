@@ -1,0 +1,138 @@
+"""From settings to all that a run needs, with every check made before anything is compiled or written."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from yolojax.config import Config
+from yolojax.console import say
+from yolojax.data.augment.batch import object_slots
+from yolojax.data.dataset import Dataset
+from yolojax.data.sources import Data, fingerprint, open_data, open_joined, with_classes
+from yolojax.data.tiles import Tiles
+from yolojax.errors import UserError
+from yolojax.models.arrays import Arrays, arrays_of, count_parameters, initialised
+from yolojax.models.family import ModelSpec, Network
+from yolojax.models.table import build, family_of
+from yolojax.training.packing import Packing
+from yolojax.training.schedule import Timetable
+from yolojax.weights import timm
+from yolojax.weights.stored import Weights
+from yolojax.weights.transfer import transfer
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # fully resolved
+    spec: ModelSpec
+    network: Network
+    packing: Packing
+    tiles: Tiles
+    slots: int
+    val: Dataset
+    timetable: Timetable
+
+
+def plan_run(config: Config, init: Weights | None) -> Plan:
+    check_batch(config)
+    family = family_of(config.model)
+    loss = family.LossSettings.parse(config.loss, "loss")
+    inherited = init.spec.options if init and family_of(init.spec.name) is family else {}
+    spec = ModelSpec(config.model, config.size, ("",), {**inherited, **config.options})
+    build(spec)  # a wrong size or option should not have to wait for the data
+
+    train, val = _open(config)
+    if train.whole_image != family.classifies:
+        kind = "classification" if train.whole_image else "detection"
+        raise UserError(f"{config.model} cannot learn from {kind} data; only '-classifier' models take class folders")
+    tiles = Tiles(train, config.size, family.letterbox)
+    if not tiles.counts.any():
+        raise UserError("the training images hold no object to learn from")
+    spec = replace(spec, classes=train.classes)
+    survey = build(spec).survey([tiles.boxes(index) for index in range(len(tiles))], config.size)
+    spec = replace(spec, options={**inherited, **survey.options, **config.options})
+    network = build(spec)
+
+    flagged = sum(len(sample.labels) for sample in train.samples) - tiles.counts.sum()
+    say(
+        f"Data: {len(train):,} training images with {tiles.counts.sum():,} objects"
+        + (f" (and {flagged:,} difficult or crowd boxes, which are not trained on)" if flagged else "")
+        + f", {len(val):,} validation images, {len(train.classes):,} classes.",
+        f"Model: {spec.name}, {count_parameters(network):,} parameters, {spec.size[0]}×{spec.size[1]}.",
+        *survey.notes,
+    )
+    fingerprints = {"data": f"{fingerprint(train)} {fingerprint(val)}", "init": _fingerprint(init) if init else ""}
+    resolved = {"options": dict(spec.options), "loss": loss.model_dump(mode="json"), "fingerprints": fingerprints}
+    config = config.model_copy(update=resolved)
+    packing = Packing(network, config.freeze, config.optimizer.rate_factors)
+    slots = config.data.object_slots or object_slots(tiles.counts, config.augment)
+    return Plan(config, spec, network, packing, tiles, slots, val, Timetable(config, len(tiles)))
+
+
+def check_batch(config: Config) -> None:
+    count = jax.device_count()
+    for name, size in (("--batch", config.batch), ("micro_batch", config.micro_batch or config.batch)):
+        if size % count:
+            fitting = " or ".join(str(n) for n in (size // count * count, size // count * count + count) if n)
+            raise UserError(f"{name} {size} cannot be split over {count} devices; try {fitting}")
+    if config.batch % (config.micro_batch or config.batch):
+        raise UserError(f"micro_batch {config.micro_batch} does not divide --batch {config.batch}")
+
+
+def starting_arrays(plan: Plan, init: Weights | None) -> Arrays:
+    network = initialised(plan.network, plan.config.seed)
+    if init is not None:
+        return _transferred(plan, init, network)
+    arrays = arrays_of(network)
+    if network.hub_trunk and plan.config.pretrained:
+        say(f"The trunk starts from ImageNet weights: {network.hub_trunk}.")
+        return arrays | timm.trunk_arrays(list(arrays), timm.download(network.hub_trunk))
+    say("Training from scratch. To start from trained weights, which needs far less data, pass --init FILE.")
+    return arrays
+
+
+def report_data(data: Data) -> None:
+    say(
+        *(f"Skipped {problem}" for problem in data.problems if problem.fatal), *(f"Note: {note}" for note in data.notes)
+    )
+
+
+def _open(config: Config) -> tuple[Dataset, Dataset]:
+    settings = config.data
+    if settings.source is not None:
+        data = open_data(settings.source, splits=["train", "val"], skip_bad=settings.skip_bad)
+    else:
+        data = open_joined(settings.train, settings.val, skip_bad=settings.skip_bad)
+    report_data(data)
+    train, val = data.splits["train"], data.splits["val"]
+    return (
+        (with_classes(train, settings.classes), with_classes(val, settings.classes))
+        if settings.classes
+        else (train, val)
+    )
+
+
+def _transferred(plan: Plan, init: Weights, network: Network) -> Arrays:
+    source, model = plan.config.init, plan.spec.name
+    if init.folded:
+        raise UserError(f"{source}: exported weights have lost their batch norms; start from the run's own file")
+    arrays, afresh, shared_classes = transfer(init, network, plan.spec.classes)
+    kernels = [name for name in arrays if name.endswith("kernel")]
+    if sum(name not in afresh for name in kernels) < len(kernels) / 3:
+        raise UserError(f"{source}: its {init.spec.name} weights do not fit {model}")
+    parts = sorted({name.split(".")[0] for name in afresh})
+    say(
+        f"Starting from {source}: {len(arrays) - len(afresh):,} of {len(arrays):,} arrays carry over"
+        + (f"; the rest, in {', '.join(parts)}, start afresh." if afresh else "."),
+        f"{len(shared_classes)} of {len(plan.spec.classes)} classes carry over by name; any others start afresh.",
+    )
+    return arrays
+
+
+def _fingerprint(weights: Weights) -> str:
+    checksum = 0
+    for name in sorted(weights.arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(weights.arrays[name]).data, checksum)
+    return f"{checksum:08x}"

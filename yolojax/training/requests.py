@@ -1,0 +1,53 @@
+"""Wishes to save or to stop, from signals and the clock. They pass through the step, so all hosts act together."""
+
+import contextlib
+import enum
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from yolojax import devices
+from yolojax.training import cluster
+
+
+class Request(enum.IntEnum):
+    NONE = 0
+    SAVE = 1
+    INTERRUPT = signal.SIGINT
+    TERMINATE = signal.SIGTERM
+
+
+class Requests:
+    def __init__(self, mesh: Mesh, save_seconds: float) -> None:
+        self._arrays = {wish: devices.put(np.full(mesh.size, wish, np.int32), devices.split(mesh)) for wish in Request}
+        self._signalled, self._save_seconds, self._saved = Request.NONE, save_seconds, time.monotonic()
+
+    def current(self) -> jax.Array:
+        """This host's wish, once for each of its devices."""
+        due = cluster.is_leader() and time.monotonic() - self._saved >= self._save_seconds
+        return self._arrays[max(self._signalled, Request.SAVE if due else Request.NONE)]
+
+    def saved(self) -> None:
+        self._saved = time.monotonic()
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """A second Ctrl-C stops at once."""
+
+        def note(number: int, _frame: object) -> None:
+            if number == self._signalled == Request.INTERRUPT:
+                raise KeyboardInterrupt
+            self._signalled = Request(number)
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)

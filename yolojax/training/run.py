@@ -1,0 +1,121 @@
+"""A whole run: plan, take the folder, load, compile, loop, and leave the results."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from yolojax import devices
+from yolojax.config import Config
+from yolojax.console import say
+from yolojax.data.augment.batch import window_depth
+from yolojax.data.feed import Feed, fits_on_devices
+from yolojax.errors import UserError
+from yolojax.plots.curves import plot_training
+from yolojax.training import cluster, records
+from yolojax.training.loop import Loop
+from yolojax.training.optimizer import State, initial_state
+from yolojax.training.plan import Plan, plan_run, starting_arrays
+from yolojax.training.progress import Progress
+from yolojax.training.records import Records
+from yolojax.training.requests import Request, Requests
+from yolojax.training.step import make_step
+from yolojax.training.validation import Validation
+from yolojax.weights import native
+from yolojax.weights.reading import FINAL_WEIGHTS
+from yolojax.weights.stored import Weights
+
+
+def train(config: Config, init: Weights | None = None) -> int:
+    """Returns the exit status: 0, or 128 plus the signal that stopped the run."""
+    devices.prepare()
+    plan = plan_run(config, init)
+    with contextlib.ExitStack() as stack, _memory_advice(config):
+        kept, state, progress = _resume(
+            plan, initial_state(starting_arrays(plan, init), plan.packing, config.optimizer), stack
+        )
+        mesh = devices.batch_mesh()
+        requests = Requests(mesh, 60 * config.logging.checkpoint_minutes)
+        state = devices.put(state, devices.whole(mesh))
+
+        started = time.perf_counter()
+        resident = fits_on_devices(plan.tiles, mesh) if config.data.resident is None else config.data.resident
+        feed = Feed(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident)
+        validation = Validation(plan)
+        windows = stack.enter_context(contextlib.closing(feed.windows(progress.step)))
+        first = next(windows)
+        decoded = time.perf_counter()
+        say(f"Images are {'resident' if resident else 'streamed'}; decoded in {decoded - started:.1f} s.")
+
+        arguments = state, first, np.zeros(2, np.int32), plan.timetable.as_array(0), requests.current()
+        step = make_step(plan.network, plan.packing, config, plan.slots, mesh).lower(*arguments).compile()
+        dtype = devices.compute_dtype(config.precision)
+        say(f"Compiled in {time.perf_counter() - decoded:.1f} s for {devices.describe()}, {dtype}.")
+
+        loop = Loop(plan, step, state, progress, validation, requests, kept)
+        windows_again = itertools.chain([first], windows)
+        del arguments, first
+        with requests.listening():
+            request = loop.run(windows_again)
+            if request > Request.SAVE:
+                if kept:
+                    kept.checkpoints.wait()
+                    say(f"Stopped at step {progress.step}. The same command with --out {kept.folder} resumes.")
+                return 128 + request
+            _finish(loop)
+    return 0
+
+
+def _resume(plan: Plan, state: State, stack: contextlib.ExitStack) -> tuple[Records | None, State, Progress]:
+    kept = None
+
+    def open_folder() -> Progress:
+        nonlocal kept, state
+        kept, state, progress = stack.enter_context(
+            records.opened(plan.config, plan.packing, state, plan.timetable.steps)
+        )
+        say(f"Run folder: {kept.folder}" + (f"; resuming after step {progress.step}." if progress.step else ""))
+        return progress
+
+    progress = cluster.on_leader(open_folder)
+    return kept, cluster.leaders(state), progress
+
+
+def _finish(loop: Loop) -> None:
+    weights, progress = loop.averaged_weights(), loop.progress
+    if progress.skipped == progress.step:
+        raise UserError("every step was non-finite, so nothing was learned")
+    if not loop.validation.found:  # resumed at the very end
+        loop.validation(weights)
+    if loop.records is None:
+        return
+    folder = loop.records.folder
+    loop.records.checkpoints.wait()
+    native.write(folder / FINAL_WEIGHTS, weights)
+    plot_training(loop.records.log.lines, folder / "curves.png")
+    loop.validation.save_sheet(folder / "predictions.jpg")
+    if progress.skipped:
+        say(f"{progress.skipped:,} non-finite steps were skipped.")
+    if progress.overflow:
+        say(f"{progress.overflow:,} objects found no slot in their sample; data.object_slots is {loop.plan.slots}.")
+    say(f"Done: {folder / FINAL_WEIGHTS}, with curves.png and predictions.jpg beside it.")
+
+
+@contextlib.contextmanager
+def _memory_advice(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        count, now = jax.device_count(), config.micro_batch or config.batch
+        smaller = [size for size in range(count, now // 2 + 1, count) if config.batch % size == 0]
+        advice = "Try a smaller --size or model"
+        if smaller:
+            parts = config.batch // smaller[-1]
+            advice = f"Try --set micro_batch={smaller[-1]}, which accumulates --batch {config.batch} in {parts} parts"
+            advice += f", or --batch {smaller[-1]}"
+        raise UserError(f"out of device memory. {advice}; --set data.resident=false frees the images' share.") from None

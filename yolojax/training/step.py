@@ -1,0 +1,94 @@
+"""The one compiled step: augmentation, forward, loss, backward, optimiser and EMA."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax.sharding import Mesh
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from yolojax import devices
+from yolojax.boxes import Objects
+from yolojax.config import Config
+from yolojax.data.augment.batch import augment
+from yolojax.data.tiles import Tile
+from yolojax.models.arrays import arrays_of, with_arrays
+from yolojax.models.family import Network, Terms
+from yolojax.training.optimizer import State, choose, update
+from yolojax.training.packing import TRAINED, Packing, Packs, within
+from yolojax.training.schedule import Dials
+
+
+class Outcome(NamedTuple):
+    terms: Terms
+    finite: Any  # if not, the step changed nothing
+    overflow: Any
+    request: Any  # the highest of any host's, so that all act on it at the same step
+
+
+def make_step(network: Network, packing: Packing, config: Config, slots: int, mesh: Mesh) -> Any:
+    """A jitted step that donates its state. Batch statistics are global, so the device count changes no result."""
+    dtype, loss_settings = devices.compute_dtype(config.precision), network.LossSettings.parse(config.loss, "loss")
+    network = _in_training_mode(network, config.freeze)
+
+    def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> tuple[Packs, Packs, Terms]:
+        def loss_of(trained: Packs) -> tuple[Array, tuple[Packs, Terms]]:
+            live = with_arrays(network, packing.unpack(weights | trained))
+            with jax.named_scope("network"):
+                outputs = live(images, key)
+            with jax.named_scope("loss"):
+                terms = live.loss(outputs, objects, loss_settings)
+            return optax.tree.sum(terms), (packing.pack(arrays_of(live), packing.keys("statistic")), terms)
+
+        gradients, rest = jax.grad(loss_of, has_aux=True)({name: weights[name] for name in packing.keys(*TRAINED)})
+        return gradients, *rest
+
+    def in_micro_batches(
+        weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray
+    ) -> tuple[Packs, Packs, Terms]:
+        count = config.batch // (config.micro_batch or config.batch)
+        if count == 1:
+            return gradients_of(weights, images, objects, key)
+
+        def add(carried: tuple[Packs, Packs], part: tuple) -> tuple[tuple[Packs, Packs], Terms]:
+            gradients, statistics, terms = gradients_of(weights | carried[1], *part)
+            return (optax.tree.add_scale(carried[0], 1 / count, gradients), statistics), terms  # type: ignore[return-value]
+
+        # Every count-th lane, so that each micro-batch is spread over all devices.
+        parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), (images, objects))
+        zeros = {name: jnp.zeros_like(weights[name]) for name in packing.keys(*TRAINED)}
+        start = zeros, {name: weights[name] for name in packing.keys("statistic")}
+        totals, terms = jax.lax.scan(add, start, (*parts, jax.random.split(key, count)))
+        return *totals, jax.tree.map(jnp.mean, terms)
+
+    def train_step(
+        state: State, window: Tile, seed_and_step: Int[Array, "2"], dial_values: Array, requests: Int[Array, "devices"]
+    ) -> tuple[State, Outcome]:
+        (seed, step), dials = seed_and_step, Dials(*dial_values)
+        augment_key, dropout_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), step))
+        with jax.named_scope("augment"):
+            batch = augment(window, step, augment_key, dials.mosaic_open > 0, config.augment, slots)
+            images, objects = jax.lax.with_sharding_constraint(
+                (batch.images.astype(dtype), batch.objects), devices.split(mesh)
+            )
+        gradients, statistics, terms = in_micro_batches(state.weights, images, objects, dropout_key)
+        with jax.named_scope("optimizer"):
+            finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.sum((statistics, terms)))
+            updated = update(state, gradients, statistics, dials, packing, config.optimizer, config.batch)
+            return choose(finite, updated, state), Outcome(terms, finite, batch.overflow, requests.max())
+
+    whole, split = devices.whole(mesh), devices.split(mesh)
+    return jax.jit(train_step, in_shardings=(whole, split, whole, whole, split), out_shardings=whole, donate_argnums=0)
+
+
+def _in_training_mode(network: Network, frozen: tuple[str, ...]) -> Network:
+    """Frozen parts keep their batch statistics too."""
+    network = nnx.clone(network)
+    for path, node in nnx.iter_graph(network):
+        if hasattr(node, "use_running_average"):
+            node.use_running_average = any(within(".".join(map(str, path)), part) for part in frozen)
+    return network

@@ -1,0 +1,63 @@
+"""Scoring the averaged weights during a run. Each host takes every n-th image."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
+import numpy as np
+from etils import epath
+
+from yolojax import devices
+from yolojax.data.tiles import Tiles
+from yolojax.detections import Detections
+from yolojax.inference.engine import Engine, Thresholds
+from yolojax.metrics.matching import select
+from yolojax.metrics.scores import classification_score, quick_score
+from yolojax.plots.draw import draw, save_image, sheet
+from yolojax.training import cluster
+from yolojax.training.plan import Plan
+from yolojax.weights.reading import inference_network
+from yolojax.weights.stored import Weights
+
+CACHE_SHARE = 0.15  # of the host's memory
+SHOWN = 16
+
+
+def fitness(scores: Mapping[str, float | None]) -> float:
+    """What `best.safetensors` and early stopping go by."""
+    return scores.get("top1") or 0.9 * (scores.get("ap") or 0) + 0.1 * (scores.get("ap50") or 0)
+
+
+class Validation:
+    def __init__(self, plan: Plan) -> None:
+        self.dataset, self.network, self.precision = plan.val, plan.network, plan.config.precision
+        share = replace(plan.val, samples=plan.val.samples[jax.process_index() :: jax.process_count()])
+        self.tiles = Tiles(share, plan.spec.size, plan.network.letterbox, int(CACHE_SHARE * devices.host_memory()))
+        self.found: list[Detections] = []
+        self._engine: Engine | None = None
+
+    def __call__(self, weights: Weights) -> dict[str, float | None]:
+        network, thresholds = inference_network(weights), Thresholds.for_evaluation(self.network)
+        self._engine = self._engine or Engine(network, self.precision)
+        self._engine.load(network)
+        self.found = self._from_all_hosts(self._engine.detect_all(self.tiles, thresholds), thresholds.limit)
+        return dict((classification_score if network.classifies else quick_score)(self.dataset, self.found))
+
+    def _from_all_hosts(self, own: list[Detections], limit: int) -> list[Detections]:
+        hosts = jax.process_count()
+        table = np.zeros((-(-len(self.dataset) // hosts), limit, 6), np.float32)
+        for rows, found in zip(table, own, strict=False):
+            rows[: len(found)] = np.column_stack([found.boxes, found.scores, found.labels])
+        in_order = cluster.gathered(table).swapaxes(0, 1).reshape(-1, limit, 6)[: len(self.dataset)]
+        unpadded = (rows[rows[:, 4] > 0] for rows in in_order)
+        return [Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int)) for rows in unpadded]
+
+    def save_sheet(self, path: epath.Path) -> None:
+        """The latest detections on the first few images."""
+        pictures = []
+        for sample, found in zip(self.dataset.samples[:SHOWN], self.found, strict=False):
+            sure = select(found, found.scores > self.network.prediction_score)
+            image = sample.picture.read(at_least=(320, 320))
+            boxes = sure.boxes * (image.shape[0] / sample.height)
+            pictures.append(draw(image, boxes, sure.labels, self.dataset.classes, sure.scores, min_side=256))
+        save_image(path, sheet(pictures))
