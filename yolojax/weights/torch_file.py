@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import jax.numpy as jnp
 import numpy as np
@@ -31,7 +31,7 @@ ALLOWED = re.compile(
             r"numpy\.(dtype|ndarray|_?core\.multiarray\.(_reconstruct|scalar))",
             r"pathlib\.(_local\.)?\w*Path",
             r"argparse\.Namespace|types\.SimpleNamespace|collections\.defaultdict|datetime\.\w+",
-            r"builtins\.(object|dict|list|tuple|frozenset|bytes|bytearray|int|float|range|slice|getattr)",
+            r"builtins\.(object|dict|list|tuple|frozenset|bytes|bytearray|int|long|float|x?range|slice|getattr)",
             r"_codecs\.encode|copyreg\._reconstructor|dill\._dill\._load_type",
         ]
     )
@@ -126,7 +126,7 @@ def read_archive(archive: zipfile.ZipFile, source: str) -> TorchModel:
     return TorchModel(tensors, module_types, class_names(root.state.get("names")), source)
 
 
-def is_module(thing: Any) -> bool:
+def is_module(thing: Any) -> TypeGuard[StandIn]:
     return isinstance(thing, StandIn) and isinstance(thing.state, dict) and "_modules" in thing.state
 
 

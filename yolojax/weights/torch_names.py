@@ -16,6 +16,10 @@ Table = Mapping[str, str | tuple[str, str]]
 NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
 
+def unknown_architecture(model: TorchModel, cause: str) -> UserError:
+    return UserError(f"{model.source} is not an architecture that yolojax has: {cause}")
+
+
 def tensor_names(table: Table, arrays: Collection[str]) -> dict[str, str]:
     """Their tensor's name for each of our `arrays` that the table covers."""
     names = {}
@@ -54,5 +58,5 @@ def import_arrays(model: TorchModel, network: Block, table: Table, constants: tu
     ]
     if faults:
         more = f" (and {len(faults) - 1} more differences)" if faults[1:] else ""
-        raise UserError(f"{model.source} is not an architecture that yolojax has: {faults[0]}{more}")
+        raise unknown_architecture(model, faults[0] + more)
     return arrays

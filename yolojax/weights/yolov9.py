@@ -13,7 +13,7 @@ from yolojax.models.yolov9.head import Tower
 from yolojax.models.yolov9.presets import PRESETS, Preset
 from yolojax.weights.stored import Weights
 from yolojax.weights.torch_file import TorchModel
-from yolojax.weights.torch_names import import_arrays
+from yolojax.weights.torch_names import import_arrays, unknown_architecture
 
 BIN_VALUES = (".dfl.conv.weight", ".dfl2.conv.weight")  # the constants 0 to 15, which we do not store
 
@@ -128,9 +128,7 @@ def model_name(model: TorchModel) -> str:
         kernel = model.tensors.get(f"{towers_of(preset)['head.box_towers']}.0.0.conv.weight")
         if preset.style == style and kernel is not None and kernel.shape[1:2] == (preset.neck[0].width,):
             return name
-    raise UserError(
-        f"{model.source} is not an architecture that yolojax has: it is no YOLOv8, YOLOv9 or GELAN detector"
-    )
+    raise unknown_architecture(model, "it is no YOLOv8, YOLOv9 or GELAN detector")
 
 
 def read_spec(model: TorchModel) -> ModelSpec:
@@ -141,7 +139,7 @@ def read_spec(model: TorchModel) -> ModelSpec:
     def shape(tower: str, tensor: str) -> tuple[int, ...]:
         theirs = f"{towers[tower]}.0.{tensor}"
         if theirs not in model.tensors or model.tensors[theirs].ndim != 4 or not model.tensors[theirs].size:
-            raise UserError(f"{model.source} is not an architecture that yolojax has: it lacks the kernel '{theirs}'")
+            raise unknown_architecture(model, f"it lacks the kernel '{theirs}'")
         return model.tensors[theirs].shape
 
     options = {}
@@ -156,7 +154,10 @@ def read_spec(model: TorchModel) -> ModelSpec:
 
 def convert(model: TorchModel) -> Weights:
     spec = read_spec(model)
-    network = YOLOv9(spec)
+    try:
+        network = YOLOv9(spec)
+    except UserError as error:
+        raise unknown_architecture(model, str(error)) from None
     table = conv_table(network, PRESETS[spec.name])
     arrays = import_arrays(model, network, table, BIN_VALUES)
     for ours, theirs in table.items():  # tensors do not show an activation that was changed

@@ -23,7 +23,7 @@ from yolojax.models.ciou import ciou
 
 CLAIMS = 10
 CHUNK = 32  # objects
-RUN = 32  # positions
+RUN = 21  # positions; there are 16 + 4 + 1 for every 32×32 pixels, so runs always come out even
 SMALL_SIDE = 16  # pixels
 
 State = TypeVar("State")
@@ -43,6 +43,14 @@ class Match(NamedTuple):
     row: Int[Array, "*pairs"]
     overlap: Float[Array, "*pairs"]
     alignment: Float[Array, "*pairs"]
+
+
+class Tally(NamedTuple):
+    """For each position, what the objects so far have made of it."""
+
+    claims: Int[Array, "p"]
+    claimant: Match  # a sum over the claimants, which is used only where there is just one
+    closest: Match  # the first object with the best overlap
 
 
 class Targets(NamedTuple):
@@ -81,21 +89,19 @@ def assign(predictions: Predictions, objects: Objects, rows_in_use: Int[Array, "
 
 def find_owners(predictions: Predictions, objects: Objects, rows_in_use: Int[Array, ""], small_objects: bool) -> Match:
     """Each position's match with its owner. The background's row is -1."""
-    Tally = tuple[Int[Array, "p"], Match, Match]
 
     def add_claims(tally: Tally, chunk: Objects, rows: Int[Array, "m"]) -> Tally:
         claims, claimant, closest = tally
         pairs, inside = match_all(predictions, chunk, rows, small_objects)
         claimed = jax.vmap(best_positions)(jnp.where(inside, pairs.alignment, 0))
-        # A sum over the claimants, which is only ever used where there is just one.
         claimant = jax.tree.map(lambda total, values: total + select(claimed, values), claimant, pairs)
         is_closest = pairs.row == rows[0] + pairs.overlap.argmax(0)[None]
         rival = jax.tree.map(lambda values: select(is_closest, values), pairs)
-        return claims + claimed.sum(0), claimant, either(rival.overlap > closest.overlap, rival, closest)
+        return Tally(claims + claimed.sum(0), claimant, either(rival.overlap > closest.overlap, rival, closest))
 
     zeros = jnp.zeros(len(predictions.points))
     nobody = Match(zeros.astype(int), zeros, zeros)
-    claims, claimant, closest = over_chunks(add_claims, (nobody.row, nobody, nobody), objects, rows_in_use)
+    claims, claimant, closest = over_chunks(add_claims, Tally(nobody.row, nobody, nobody), objects, rows_in_use)
     owner = either(claims > 1, closest, claimant)
     return owner._replace(row=jnp.where(claims > 0, owner.row, -1))
 
@@ -112,8 +118,8 @@ def match_all(
     x, y = predictions.points.T[:, None]
     inside = (x1 < x) & (x < x2) & (y1 < y) & (y < y2)
 
-    counts = objects.mask[:, None] & inside if small_objects else objects.mask[:, None]
-    overlap = jnp.where(counts, jnp.maximum(ciou(predictions.boxes[None], objects.boxes[:, None]), 0), 0)
+    eligible = objects.mask[:, None] & inside if small_objects else objects.mask[:, None]
+    overlap = jnp.where(eligible, jnp.maximum(ciou(predictions.boxes[None], objects.boxes[:, None]), 0), 0)
     scores = jax.nn.sigmoid(predictions.class_logits.at[objects.labels].get(mode="clip"))
     return Match(jnp.broadcast_to(rows[:, None], overlap.shape), overlap, jnp.sqrt(scores) * overlap**6), inside
 
@@ -123,11 +129,17 @@ def best_positions(values: Float[Array, "p"]) -> Bool[Array, "p"]:
 
     They all lie in the ten runs of positions with the largest maxima, so two short rankings do for one long one.
     """
-    runs = jnp.pad(values, (0, -len(values) % RUN)).reshape(-1, RUN)
-    _, best_runs = jax.lax.top_k(runs.max(1), min(CLAIMS, len(runs)))
-    best, places = jax.lax.top_k(runs.at[best_runs].get(mode="promise_in_bounds").ravel(), CLAIMS)
+    runs = values.reshape(-1, RUN)
+    _, best_runs = top_k(runs.max(1), min(CLAIMS, len(runs)))
+    best, places = top_k(runs.at[best_runs].get(mode="promise_in_bounds").ravel(), CLAIMS)
     positions = jnp.where(best > 0, best_runs[places // RUN] * RUN + places % RUN, -1)
     return (positions[:, None] == jnp.arange(len(values))[None]).any(0)
+
+
+def top_k(values: Float[Array, "n"], k: int) -> tuple[Float[Array, "k"], Int[Array, "k"]]:
+    """Exact. `jax.lax.top_k` would first copy the whole of a sharded batch to every device."""
+    best, places = jax.lax.approx_max_k(values, k, recall_target=1.0)
+    return best, places
 
 
 def select(chosen: Bool[Array, "m p"], values: Shaped[Array, "m #p"]) -> Shaped[Array, "p"]:

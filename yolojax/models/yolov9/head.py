@@ -75,7 +75,7 @@ class Tower(Block):
         return self.logits(self.second(x))
 
     def initialise(self, rng: np.random.Generator) -> None:
-        self.logits.bias.set_value(np.full(self.logits.bias.shape, self.starting_bias, np.float32))
+        self.logits.bias = nnx.Param(np.full(self.logits.kernel.shape[-1], self.starting_bias, np.float32))
 
 
 class Head(Block):

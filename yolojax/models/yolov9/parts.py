@@ -26,9 +26,12 @@ class Backbone(Block):
     def __call__(self, x: Map, additions: Mapping[int, Map] | None = None) -> list[Map]:
         """`additions` are added on entering their levels."""
         maps = []
-        for level, (down, stage) in enumerate(zip(self.downs, [ops.linear, *self.stages], strict=True), start=1):
+        for level, down in enumerate(self.downs, start=1):
             x = down(x)
-            x = stage(x + additions[level] if additions and level in additions else x)
+            if additions and level in additions:
+                x += additions[level]
+            if level > 1:
+                x = self.stages[level - 2](x)
             maps.append(x)
         return maps
 
