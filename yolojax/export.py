@@ -1,0 +1,28 @@
+"""`python -m yolojax.export`"""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from yolojax import command
+
+
+def main(
+    weights: Annotated[str, Argument(help=command.WEIGHTS_HELP)],
+    kind: Annotated[Literal["onnx", "stablehlo", "safetensors"], Option("--format")],
+    out: Annotated[str, Option(metavar="FILE")],
+    size: command.Size = None,
+    nms: Annotated[bool, Option("--nms", help="Include non-maximum suppression.")] = False,
+    score: Annotated[float | None, Option(help="With --nms: the least score that a box needs.")] = None,
+    iou: Annotated[float | None, Option(help="With --nms: the most that two boxes of one class may overlap.")] = None,
+    model: command.DarknetModel = None,
+) -> None:
+    """Write a folded model for deployment, and check it against JAX."""
+    from yolojax.console import say
+    from yolojax.exporting.checked import export
+
+    say(*export(weights, kind, out, size=size, nms=nms, score=score, iou=iou, model=model))
+
+
+if __name__ == "__main__":
+    command.run(main)

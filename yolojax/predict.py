@@ -1,0 +1,37 @@
+"""`python -m yolojax.predict`"""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from yolojax import command
+
+
+def main(
+    weights: Annotated[str, Argument(help=command.WEIGHTS_HELP)],
+    sources: Annotated[list[str], Argument(help="Images, videos, folders, globs, or a camera's number.")],
+    out: Annotated[str | None, Option(metavar="DIR", help="By default, a new numbered folder in runs/.")] = None,
+    size: command.Size = None,
+    score: Annotated[float | None, Option(help="The least score that a box needs.")] = None,
+    iou: Annotated[float | None, Option(help="The most that two boxes of one class may overlap.")] = None,
+    json_file: command.Json = None,
+    labels: Annotated[Literal["yolo", "coco"] | None, Option(help="Also write a model-labelled data set.")] = None,
+    no_draw: Annotated[bool, Option("--no-draw", help="Write no drawn images or videos.")] = False,
+    show: Annotated[bool, Option("--show", help="Play the results in a window.")] = False,
+    skip_bad: command.SkipBad = False,
+    model: command.DarknetModel = None,
+) -> None:
+    """Detect objects in images, videos or a camera's view."""
+    from yolojax.console import say
+    from yolojax.inference.detector import load
+    from yolojax.inference.outputs import Wanted
+    from yolojax.inference.prediction import predict
+    from yolojax.inference.sources import find_sources
+
+    found = find_sources(sources, skip_bad)
+    detector = load(weights, size=size, score=score, iou=iou, model=model)
+    say(*predict(detector, found, Wanted(out, json_file, labels, not no_draw, show), skip_bad))
+
+
+if __name__ == "__main__":
+    command.run(main)
