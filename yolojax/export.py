@@ -20,8 +20,9 @@ def main(
     """Write a folded model for deployment, and check it against JAX."""
     from yolojax.console import say
     from yolojax.exporting.checked import export
+    from yolojax.inference.detector import Options
 
-    say(*export(weights, kind, out, size=size, nms=nms, score=score, iou=iou, model=model))
+    say(*export(weights, kind, out, Options.parse({"size": size, "score": score, "iou": iou}), nms, model))
 
 
 if __name__ == "__main__":

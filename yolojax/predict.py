@@ -24,13 +24,14 @@ def main(
     """Detect objects in images, videos or a camera's view."""
     from yolojax.console import say
     from yolojax.inference.detector import load
-    from yolojax.inference.outputs import Wanted
+    from yolojax.inference.outputs import Wanted, refuse_overwriting
     from yolojax.inference.prediction import predict
     from yolojax.inference.sources import find_sources
 
-    found = find_sources(sources, skip_bad)
+    found, wanted = find_sources(sources, skip_bad), Wanted(out, json_file, labels, not no_draw, show)
+    refuse_overwriting(wanted, found, weights)
     detector = load(weights, size=size, score=score, iou=iou, model=model)
-    say(*predict(detector, found, Wanted(out, json_file, labels, not no_draw, show), skip_bad))
+    say(*predict(detector, found, wanted, skip_bad))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Folded models as ONNX, StableHLO and safetensors files."""

@@ -1,0 +1,65 @@
+"""How each format is written, and how the written file is run again."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from yolojax.exporting.model import Model
+from yolojax.models.arrays import arrays_of
+from yolojax.weights import native
+from yolojax.weights.reading import inference_network, read_weights
+from yolojax.weights.stored import Weights
+
+Images = Float[np.ndarray, "n h w 3"]
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+class Format(NamedTuple):
+    write: Callable[[epath.Path, Model], None]
+    run: Callable[[epath.Path, Images], Mapping[str, Any]]
+
+
+def _write_onnx(path: epath.Path, model: Model) -> None:
+    from yolojax.exporting.onnx_model import onnx_model
+
+    path.write_bytes(onnx_model(model).SerializeToString())
+
+
+def _run_onnx(path: epath.Path, images: Images) -> Mapping[str, Any]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    outputs = session.run(None, {"images": images.transpose(0, 3, 1, 2)})
+    return {described.name: output for described, output in zip(session.get_outputs(), outputs, strict=True)}
+
+
+def _write_stablehlo(path: epath.Path, model: Model) -> None:
+    images = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *model.spec.size, 3), jnp.float32)
+    detect = jax.vmap(lambda image: model.suppressed(model.propose(image)))
+    exported = jax.export.export(jax.jit(detect), platforms=PLATFORMS)(images)
+    path.write_bytes(bytes(exported.serialize()))
+
+
+def _run_stablehlo(path: epath.Path, images: Images) -> Mapping[str, Any]:
+    return jax.export.deserialize(bytearray(path.read_bytes())).call(images)
+
+
+def _write_safetensors(path: epath.Path, model: Model) -> None:
+    native.write(path, Weights(model.spec, arrays_of(model.network), folded=True))
+
+
+def _run_safetensors(path: epath.Path, images: Images) -> Mapping[str, Any]:
+    weights = read_weights(path)
+    return Model(weights.spec, inference_network(weights)).candidates(images)
+
+
+FORMATS = {
+    "onnx": Format(_write_onnx, _run_onnx),
+    "stablehlo": Format(_write_stablehlo, _run_stablehlo),
+    "safetensors": Format(_write_safetensors, _run_safetensors),
+}

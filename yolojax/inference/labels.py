@@ -1,0 +1,130 @@
+"""Detections as text: the JSON list, and model-labelled data sets. Each writer is a context that gives a function."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import yaml
+
+from yolojax.inference.results import Result
+from yolojax.plots.draw import save_image
+
+Write = Callable[[Result], None]
+ORIGIN = "Model-labelled by yolojax predict."
+
+
+@contextlib.contextmanager
+def json_writer(path: Path) -> Iterator[Write]:
+    def write(result: Result) -> None:
+        place = {"image": result.source.path} | ({"frame": result.frame.number} if result.frame else {})
+        for label, score, box in _rows(result):
+            add(place | {"label": label, "name": result.found.classes[label], "score": score, "box": box})
+
+    with _text_file(path) as file, _json_list(file) as add:
+        yield write
+
+
+@contextlib.contextmanager
+def yolo_writer(folder: Path, classes: Sequence[str]) -> Iterator[Write]:
+    def write(result: Result) -> None:
+        name = _keep_image(folder, result)
+        height, width = result.found.picture.size()
+        with _text_file((folder / "labels" / name).with_suffix(".txt")) as file:
+            for label, _, (x, y, w, h) in _objects(result):
+                fractions = (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
+                print(label, *(f"{fraction:.6f}" for fraction in fractions), file=file)
+
+    with _text_file(folder / "data.yaml") as file:
+        print(f"# {ORIGIN}", file=file)
+        yaml.safe_dump({"train": "images", "names": list(classes)}, file, allow_unicode=True, sort_keys=False)
+    yield write
+
+
+@contextlib.contextmanager
+def coco_writer(folder: Path, classes: Sequence[str]) -> Iterator[Write]:
+    image_ids, annotation_ids = itertools.count(1), itertools.count(1)
+
+    def write(result: Result) -> None:
+        image_id, (height, width) = next(image_ids), result.found.picture.size()
+        name = _keep_image(folder, result)
+        add_image({"id": image_id, "file_name": f"images/{name}", "height": height, "width": width})
+        for label, score, box in _objects(result):
+            ids = {"id": next(annotation_ids), "image_id": image_id, "category_id": label + 1}
+            add_annotation(ids | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score})
+
+    categories = [{"id": label + 1, "name": name} for label, name in enumerate(classes)]
+    with (
+        _coco_file(folder / "annotations.json", categories) as (images, annotations),
+        _json_list(images) as add_image,
+        _json_list(annotations) as add_annotation,
+    ):
+        yield write
+
+
+DATA_SET_WRITERS = {"yolo": yolo_writer, "coco": coco_writer}
+
+
+def _rows(result: Result) -> Iterator[tuple[int, float, list[float]]]:
+    found = result.found
+    scores, boxes = found.scores.astype(np.float64).round(6), found.boxes.astype(np.float64).round(2)
+    return zip(found.labels.tolist(), scores.tolist(), boxes.tolist(), strict=True)
+
+
+def _objects(result: Result) -> Iterator[tuple[int, float, list[float]]]:
+    """Boxes as x, y, width and height, less those that lay wholly outside the image."""
+    for label, score, (x1, y1, x2, y2) in _rows(result):
+        if x2 > x1 and y2 > y1:
+            yield label, score, [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
+
+
+def _keep_image(folder: Path, result: Result) -> str:
+    """Put the image, without boxes, below `images`, and return its name there."""
+    source, frame = result.source, result.frame
+    name = (
+        f"{source.stem}.frames/{frame.number:06}.jpg" if frame else source.stem + (Path(source.path).suffix or ".jpg")
+    )
+    path = folder / "images" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if frame:
+        save_image(path, frame.pixels)
+    else:
+        shutil.copyfile(source.path, path)
+    return name
+
+
+def _text_file(path: Path) -> IO[str]:
+    """Bytes of a file name that are not UTF-8 become escapes, which is what JSON wants."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open("w", encoding="utf-8", errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def _json_list(file: IO[str]) -> Iterator[Callable[[Any], object]]:
+    """An item a line. The list is closed however the run ends."""
+    separators = itertools.chain(["\n"], itertools.repeat(",\n"))
+    file.write("[")
+    try:
+        yield lambda item: file.write(next(separators) + json.dumps(item, ensure_ascii=False))
+    finally:
+        file.write("\n]\n")
+
+
+@contextlib.contextmanager
+def _coco_file(path: Path, categories: list[dict[str, Any]]) -> Iterator[tuple[IO[str], IO[str]]]:
+    """Where to write the images and the annotations. Both lists grow at once, so the second waits on disk."""
+    with _text_file(path) as file, tempfile.TemporaryFile("w+", dir=path.parent) as annotations:
+        head = json.dumps({"info": {"description": ORIGIN}, "categories": categories}, ensure_ascii=False)
+        file.write(head.removesuffix("}") + ',\n"images": ')
+        try:
+            yield file, annotations
+        finally:
+            file.write(',"annotations": ')
+            annotations.seek(0)
+            shutil.copyfileobj(annotations, file)
+            file.write("}\n")
