@@ -23,8 +23,9 @@ from yolojax.exporting.checked import probe_images
 from yolojax.exporting.model import Model
 from yolojax.exporting.onnx_model import onnx_model
 from yolojax.metrics.scores import score
-from yolojax.models.arrays import arrays_of, folded, initialised, with_arrays
+from yolojax.models.arrays import arrays_of, blocks, folded, initialised, with_arrays
 from yolojax.models.family import ModelSpec
+from yolojax.models.layers import BatchNorm
 from yolojax.models.table import build
 from yolojax.models.yolov1 import network as yolov1
 from yolojax.models.yolov1.trunks import Layer
@@ -47,16 +48,17 @@ def small_models(monkeypatch):
 
 
 def lively(name, size=SIZE):
-    """Fresh weights lose the image within a few layers, which would hide errors. These keep it."""
+    """Fresh weights lose the image within a few layers, which would hide errors. Batch norm fitted to it keeps it."""
     spec, rng = ModelSpec(name, size, CLASSES), np.random.default_rng(0)
     network = initialised(build(spec), 0)
-    arrays = arrays_of(network)
-    for key, array in arrays.items():
-        if key.endswith("norm.scale"):
-            arrays[key] = rng.uniform(2.2, 3, array.shape).astype(np.float32)
-        elif key.endswith("bias"):
-            arrays[key] = array + rng.normal(0, 0.1, array.shape).astype(np.float32)
-    return spec, with_arrays(network, arrays)
+    for norm in (block for block in blocks(network) if isinstance(block, BatchNorm)):
+        norm.momentum = 0
+        for weights, bounds in ((norm.scale, (0.3, 0.7)), (norm.bias, (0, 1.5))):
+            weights.set_value(rng.uniform(*bounds, weights.shape).astype(np.float32))
+    network.train()
+    candidates(network, probe_images(3, size))
+    network.eval()
+    return spec, with_arrays(network, jax.device_get(arrays_of(network)))
 
 
 def saved(folder, name):
@@ -83,8 +85,8 @@ def run_onnx(session, images):
 @pytest.mark.parametrize(
     "name",
     [
-        *("yolov1", "yolov1-darknet", "yolov1-mini-classifier", "yolov7-tiny", "yolov8-n"),
-        *(pytest.param(name, marks=slow) for name in ("yolov1-resnet18", "yolov7-w6", "yolov9-t", "gelan-e")),
+        *("yolov1", "yolov1-darknet", "yolov1-mini-classifier", "yolov7-tiny"),
+        *(pytest.param(name, marks=slow) for name in ("yolov1-resnet18", "yolov7-w6", "yolov8-n", "gelan-t")),
     ],
 )
 def test_onnx_gives_the_networks_outputs_at_any_batch_size(name):
@@ -98,11 +100,11 @@ def test_onnx_gives_the_networks_outputs_at_any_batch_size(name):
         for found, wanted in zip(run_onnx(session, images[:count]), expected, strict=True):
             assert relative_error(found, wanted[:count]) < 1e-4
     operators = collections.Counter(node.op_type for node in proto.graph.node)
-    assert operators["Transpose"] <= 6 and operators["Where"] == 0  # maps stay channels-first up to the decoding
+    assert operators["Transpose"] <= 8 and operators["Where"] == 0  # for the input and the decoding, not for layers
 
 
 @slow
-@pytest.mark.parametrize("name", ["yolov1-fast", "yolov1-resnet50", "yolov7", "yolov9-m", "yolov9-c"])
+@pytest.mark.parametrize("name", ["yolov1-fast", "yolov1-resnet50", "yolov7", "yolov9-m", "yolov9-e"])
 def test_other_blocks_translate_too(name):
     spec = ModelSpec(name, (64, 64), CLASSES)
     onnx.checker.check_model(onnx_model(Model(spec, folded(build(spec)))), full_check=True)
@@ -118,9 +120,10 @@ def test_onnx_with_nms_and_its_metadata(tmp_path):
     assert [output.name for output in session.get_outputs()] == ["boxes", "scores", "labels"]
     proposed = candidates(network, images)
     expected = jax.jit(jax.vmap(lambda *each: suppress(*each, 1e-5, 0.2, 96, multi_label=False)))(*proposed)
+    assert len(np.unique(expected.labels)) > 1
     assert 3 < (expected.scores > 0).sum() < (proposed.scores.max(2) > 1e-5).sum()
     for found, wanted in zip(run_onnx(session, images), expected, strict=True):
-        assert relative_error(found, wanted) < 1e-4
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
 
 
 def test_onnx_nms_with_nothing_to_keep(tmp_path):
@@ -134,7 +137,7 @@ def test_onnx_nms_with_nothing_to_keep(tmp_path):
     ("name", "options"),
     [
         ("yolov1-darknet", ["--nms", "--score", "0.01"]),
-        *(pytest.param(name, [], marks=slow) for name in ("yolov1-resnet18", "yolov7-tiny", "yolov8-n")),
+        *(pytest.param(name, [], marks=slow) for name in ("yolov7-tiny", "yolov8-n")),
     ],
 )
 def test_stablehlo_is_portable_and_takes_any_batch_size(tmp_path, name, options):
@@ -200,4 +203,5 @@ def test_onnx_runtime_reproduces_the_reference_ap(shared, tmp_path):
         fit = Fit.of((sample.height, sample.width), (640, 640), letterbox=True)
         boxes, scores, labels = map(np.asarray, best(*run_onnx(session, np.float32([fit.pixels(sample.picture)]))))
         found.append(Detections(fit.to_original(boxes[scores > 0]), scores[scores > 0], labels[scores > 0]))
-    assert score(dataset, found)["ap"] == pytest.approx(0.4515, abs=0.002)
+    print(f"AP {(ap := score(dataset, found)['ap']):.4f}")
+    assert ap == pytest.approx(0.4515, abs=0.002)

@@ -76,7 +76,7 @@ def probe_images(count: int, size: Size) -> Images:
     rng = np.random.default_rng(0)
     rows, columns = np.indices(size)
     layers = [rng.uniform(0, 85, (count, *size, 3))[:, rows // side, columns // side] for side in (1, 6, 28)]
-    return np.sum(layers, axis=0, dtype=np.float32)
+    return np.stack(layers).sum(0).astype(np.float32)
 
 
 def differences(found: Mapping[str, Any], expected: Mapping[str, Any]) -> list[float]:

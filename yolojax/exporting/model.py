@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
@@ -25,7 +27,8 @@ class Model:
 
     def propose(self, image: Float[Array, "h w 3"]) -> Outputs:
         """For one image in RGB 0..255. Each format adds the batch axis, so no network meets one of unknown length."""
-        boxes, scores = self.network.decode(self.network(image[None]))
+        network = jax.tree.map(jnp.asarray, self.network)
+        boxes, scores = network.decode(network(image[None]))
         return {"boxes": boxes[0], "scores": scores[0]}
 
     def suppressed(self, candidates: Outputs) -> Outputs:

@@ -16,7 +16,7 @@ def idiom(
     graph: Graph, primitive: str, shape: Shape, operands: Sequence[Operand], parameters: Mapping[str, Any]
 ) -> Value | None:
     match primitive, *operands:
-        case "max", Value() as x, floor if _number(floor) == 0:
+        case "max", Value() as x, np.ndarray() as floor if _number(floor) == 0:
             return Value(graph.node("Relu", x.name), shape, x.order)
         case "select_n", Value(primitive="gt") as condition, Value(primitive="mul") as scaled, Value() as x:
             return _leaky(graph, condition, scaled, x)

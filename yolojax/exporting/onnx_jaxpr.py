@@ -20,7 +20,8 @@ def translate(graph: Graph, closed: ClosedJaxpr, arguments: Sequence[Operand]) -
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, closed.consts), *arguments], strict=True))
 
     def read(atom: Any) -> Operand:
-        return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+        dtype = atom.aval.dtype
+        return np.asarray(atom.val, dtype) if isinstance(atom, Literal) else known[atom]
 
     for equation in jaxpr.eqns:
         known.update(zip(equation.outvars, _results(graph, equation, [*map(read, equation.invars)]), strict=True))
