@@ -68,13 +68,14 @@ def image(path, height=40, width=60):
     cv2.imwrite(path, np.random.default_rng(height).integers(0, 255, (height, width, 3), np.uint8))
 
 
-def clip(path, times, size=(48, 64), rotation=0, codec="libx264", **muxing):
+def clip(path, times, size=(48, 64), rotation=0, **muxing):
     """Green, with a red top left quarter."""
     pixels = np.full((*size, 3), (30, 200, 60), np.uint8)
     pixels[: size[0] // 2, : size[1] // 2] = 220, 20, 40
     with av.open(path, "w", options=muxing) as container:
-        stream = container.add_stream(codec, 25, time_base=MILLISECOND)
-        stream.height, stream.width, stream.pix_fmt = *size, "yuv444p"
+        stream = container.add_stream("libx264", 25, time_base=MILLISECOND)
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *size, "yuv444p"
         stream.set_display_rotation(rotation)
         for time in times:
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
@@ -207,6 +208,12 @@ def test_video_keeps_its_frames_and_their_times(run, name):
     assert found_times == times and frames[0].shape == (48, 64, 3)
     assert played("out/other.mp4")[0] == [0, 40]
     assert {row["frame"] for row in rows() if row["image"] == name} == set(range(len(times)))
+
+
+def test_tags_need_not_be_utf8(run):
+    clip("old.mp4", [0, 40])
+    Path("old.mp4").write_bytes(Path("old.mp4").read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert "Frames: 2" in run("old.mp4", "--no-draw")
 
 
 def test_frames_without_times_follow_the_rate(run):

@@ -21,6 +21,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 USUAL_RATE = Fraction(25)
 H264 = {"preset": "veryfast", "crf": "20"}
+# Old cameras write tags that are not UTF-8. PyAV 19, which needs Python 3.12, takes them unasked.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Frame(NamedTuple):
@@ -46,14 +48,15 @@ def probe(path: Path) -> Clip:
             raise BadFile(str(path), "the video is truncated")
         if (first := next(stream.container.decode(stream), None)) is None:
             raise BadFile(str(path), "the video has no frames")
-        aspect = stream.sample_aspect_ratio or Fraction(1)
+        aspect = Fraction(stream.sample_aspect_ratio or 1)
         upright_aspect = 1 / aspect if _quarter_turns(first) % 2 else aspect
-        return Clip(stream.guessed_rate or USUAL_RATE, stream.time_base, upright_aspect, stream.frames)
+        rate = Fraction(stream.guessed_rate or USUAL_RATE)
+        return Clip(rate, Fraction(stream.time_base), upright_aspect, stream.frames)
 
 
 def read_frames(path: Path, clip: Clip) -> Iterator[Frame]:
     with _video_stream(path) as stream:
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         start, time, duration = None, Fraction(0), Fraction(0)
         for number, (frame, pixels) in enumerate(map_ahead(_upright, stream.container.decode(stream), 2, threads=1)):
             stamp = (frame.pts or 0) * clip.tick
@@ -67,7 +70,7 @@ def read_frames(path: Path, clip: Clip) -> Iterator[Frame]:
 def _video_stream(path: Path) -> Iterator[Any]:
     try:
         # An absolute path is never taken for one of FFmpeg's protocols.
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), **ANY_TAGS) as container:
             if not container.streams.video:
                 raise BadFile(str(path), "holds no video")
             yield container.streams.video[0]
@@ -92,7 +95,7 @@ class VideoWriter:
         self._durations: dict[int, int] = {}  # by time, for frames still in the encoder, which forgets them
         self._container = av.open(str(path.absolute()), "w", "mp4")
         self._stream = self._container.add_stream("libx264", clip.rate, H264, time_base=clip.tick)
-        encoder = self._stream.codec_context
+        self._encoder = encoder = self._stream.codec_context
         encoder.pix_fmt, encoder.thread_type, encoder.sample_aspect_ratio = "yuv420p", "FRAME", clip.pixel_aspect
         encoder.max_b_frames = 0  # with reordered frames, MP4 misstates the length of a clip of uneven rate
         encoder.colorspace, encoder.color_range = Colorspace.ITU709, ColorRange.MPEG
@@ -100,8 +103,8 @@ class VideoWriter:
 
     def write(self, frame: Frame) -> None:
         image = av.VideoFrame.from_ndarray(_with_even_sides(frame.pixels), format="rgb24")
-        if not self._stream.codec_context.is_open:
-            self._stream.width, self._stream.height = image.width, image.height
+        if not self._encoder.is_open:
+            self._encoder.width, self._encoder.height = image.width, image.height
         image = image.reformat(format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG)
         image.time_base, image.pts = self._clip.tick, round(frame.time / self._clip.tick)
         self._durations[image.pts] = round(frame.duration / self._clip.tick)
@@ -109,7 +112,7 @@ class VideoWriter:
 
     def close(self) -> None:
         with self._container:
-            if self._stream.codec_context.is_open:
+            if self._encoder.is_open:
                 self._encode(None)
 
     def _encode(self, image: av.VideoFrame | None) -> None:
