@@ -10,6 +10,7 @@ import typer
 
 from yolojax.errors import UserError
 
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 WEIGHTS_HELP = "A run folder, or a .safetensors, .pt or Darknet .weights file."
 DATA_HELP = "A folder, data.yaml or COCO JSON file; tfds:voc/2007; shapes or shapes-dense."
 Size = Annotated[str | None, typer.Option(metavar="N|HxW", help="Input size: one side, or height x width.")]
@@ -27,6 +28,7 @@ def application(*commands: Callable[..., Any]) -> typer.Typer:
 
 def run(*commands: Callable[..., Any]) -> None:
     """Run a command. What the user can put right ends as one line and status 1."""
+    _restart_with_huge_pages()
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax narrates, with tracebacks, what we report ourselves
     try:
         application(*commands)()
@@ -34,6 +36,16 @@ def run(*commands: Callable[..., Any]) -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _restart_with_huge_pages() -> None:
+    """On the CPU, XLA allocates a step's gigabytes anew each time, and faulting in small pages takes a third of it.
+
+    glibc reads this setting only as a process starts.
+    """
+    fresh = "jax" not in sys.modules and "GLIBC_TUNABLES" not in os.environ
+    if sys.platform == "linux" and fresh and "--help" not in sys.argv:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HUGE_PAGES)
 
 
 def _fail(message: str) -> NoReturn:

@@ -75,10 +75,13 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Values:
     return values
 
 
-def _recipe(name: str) -> Values:
+def _recipe(name: str, extended_by: tuple[str, ...] = ()) -> Values:
+    """A file, or a recipe that ships; either may name another under `extends`."""
     for path in (epath.Path(name), RECIPES / name, RECIPES / f"{name}.yaml"):
-        if path.exists() and not path.is_dir():
-            return read_yaml(path)
+        if path.exists() and not path.is_dir() and str(path) not in extended_by:
+            values = read_yaml(path)
+            parent = values.pop("extends", None)
+            return merged(_recipe(str(parent), (*extended_by, str(path))), values) if parent else values
     shipped = ", ".join(sorted(file.stem for file in RECIPES.glob("*.yaml")))
     raise UserError(f"{name}: no such config file; the recipes that ship are {shipped}")
 

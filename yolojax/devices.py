@@ -49,8 +49,16 @@ def host_memory() -> int:
 
 def device_memory() -> int:
     """Bytes that one device may use."""
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    return statistics.get("bytes_limit", host_memory() // jax.local_device_count())
+    return _memory_statistics().get("bytes_limit", host_memory() // jax.local_device_count())
+
+
+def peak_memory() -> int | None:
+    """The most bytes that were in use on one accelerator."""
+    return _memory_statistics().get("peak_bytes_in_use")
+
+
+def _memory_statistics() -> dict[str, int]:
+    return jax.local_devices()[0].memory_stats() or {}
 
 
 def describe() -> str:
@@ -59,6 +67,6 @@ def describe() -> str:
 
 def prepare() -> None:
     """Turn on the persistent compilation cache, unless the user has chosen its place."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "yolojax" / "compiled"))

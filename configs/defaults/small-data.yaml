@@ -40,3 +40,9 @@
 
 "yolov8* yolov9* gelan*":
   loss: {small_objects: true}
+
+"yolov7*":
+  loss: {obj: 1.0, cls: 0.5}
+
+"yolov7-w6 yolov7-e6 yolov7-d6 yolov7-e6e":
+  size: 1280

@@ -24,6 +24,12 @@ def relabelled(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     return _reindexed(dataset, (*classes, *(name for name in dataset.classes if name not in classes)))
 
 
+def matching_classes(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """For each name, its index in `among`, or -1. Case counts only where it tells two classes apart."""
+    index = {name.casefold(): i for i, name in enumerate(among) if name not in names}
+    return [among.index(name) if name in among else index.get(name.casefold(), -1) for name in names]
+
+
 def _reindexed(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     if classes == dataset.classes:
         return dataset

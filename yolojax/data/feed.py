@@ -2,7 +2,7 @@
 
 The epochs' permutations, end to end, are cut into batches. Each place in the batch is a *lane*, and a *window* is a few
 consecutive steps. A sample's mosaic partners are the other images of its lane in its window. So a step depends on
-(seed, step) alone, no image crosses between devices within a step, and resident and streamed sets give the same windows.
+(seed, step) alone, a mosaic needs no other device, and resident and streamed sets give the same windows.
 """
 
 import functools
@@ -76,11 +76,8 @@ class Feed:
     def _load(self, indices: Int[np.ndarray, "..."]) -> Tile:
         """Each host decodes only the rows that its own devices hold."""
         sharding = devices.split(self.mesh)
-        shards = []
-        for device, rows in sharding.addressable_devices_indices_map(indices.shape).items():
-            own = indices[rows]
-            stacked = self.tiles.stack(own.ravel())
-            shards.append([jax.device_put(part.reshape(*own.shape, *part.shape[1:]), device) for part in stacked])
+        placed = sharding.addressable_devices_indices_map(indices.shape)
+        shards = [jax.device_put(self.tiles.stack(indices[rows]), device) for device, rows in placed.items()]
         return Tile._make(
             jax.make_array_from_single_device_arrays((len(indices), *parts[0].shape[1:]), sharding, list(parts))
             for parts in zip(*shards, strict=True)

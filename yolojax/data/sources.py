@@ -40,6 +40,11 @@ class Data:
     notes: list[str]  # for the user to see at every run
     problems: list[Problem]
 
+    def remarks(self) -> list[str]:
+        """What a command says about the data before it goes on."""
+        skipped = [f"Skipped {problem}" for problem in self.problems if problem.fatal]
+        return skipped + [f"Note: {note}" for note in self.notes]
+
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:

@@ -1,6 +1,5 @@
 """A data set as arrays of one shape: each image fitted to the input, with its objects padded."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +40,9 @@ class Tiles:
     def boxes(self, index: int) -> Float[np.ndarray, "_m 4"]:
         return self.fits[index].to_input(self.samples[index].boxes[self._taught[index]])
 
+    def all_boxes(self) -> list[Float[np.ndarray, "_m 4"]]:
+        return [self.boxes(index) for index in range(len(self))]
+
     def pixels(self, index: int) -> UInt8[np.ndarray, "h w 3"]:
         pixels = self._cache.get(index)
         if pixels is None:
@@ -49,22 +51,24 @@ class Tiles:
                 self._cache[index] = pixels
         return pixels
 
-    def stack(self, indices: Sequence[int] | np.ndarray) -> Tile:
-        rows, slots = len(indices), self.most_objects
+    def stack(self, indices: Int[np.ndarray, "..."]) -> Tile:
+        """With the shape of `indices` as the leading axes."""
+        slots = self.most_objects
         tiles = Tile(
-            np.empty((rows, *self.size, 3), np.uint8),
-            np.array([self.fits[index].frame for index in indices], np.float32),
-            np.zeros((rows, slots, 4), np.float32),
-            np.zeros((rows, slots), np.int32),
-            np.arange(slots) < self.counts[indices][:, None],
+            np.empty((*indices.shape, *self.size, 3), np.uint8),
+            np.empty((*indices.shape, 4), np.float32),
+            np.zeros((*indices.shape, slots, 4), np.float32),
+            np.zeros((*indices.shape, slots), np.int32),
+            np.arange(slots) < self.counts[indices][..., None],
         )
+        places = list(np.ndindex(indices.shape))
 
         def fill(first: int) -> None:
-            for row in range(first, rows, CORES):
-                index = int(indices[row])
-                tiles.pixels[row] = self.pixels(index)
-                tiles.boxes[row, : self.counts[index]] = self.boxes(index)
-                tiles.labels[row, : self.counts[index]] = self.samples[index].labels[self._taught[index]]
+            for place in places[first::CORES]:
+                index = int(indices[place])
+                tiles.pixels[place], tiles.frame[place] = self.pixels(index), self.fits[index].frame
+                tiles.boxes[place][: self.counts[index]] = self.boxes(index)
+                tiles.labels[place][: self.counts[index]] = self.samples[index].labels[self._taught[index]]
 
         list(map_ahead(fill, range(CORES), ahead=CORES))
         return tiles

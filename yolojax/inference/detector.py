@@ -4,11 +4,11 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from jaxtyping import UInt8
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from yolojax import devices
 from yolojax.config import Share, Size

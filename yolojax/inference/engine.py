@@ -1,7 +1,6 @@
 """The compiled path from fitted images to detections, over this host's devices."""
 
 import collections
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -76,20 +75,30 @@ class Engine:
 
     def _launch(self, chunk: list[Fitted], thresholds: Thresholds, batch: int) -> Ranked:
         pixels = np.stack([pixels for _, pixels in chunk] + [chunk[-1][1]] * (batch - len(chunk)))
-        sharding = devices.whole(self.mesh) if batch % self.mesh.size else devices.split(self.mesh)
+        sharding = self._sharding(batch)
         score, iou, multi_label, limit = thresholds
         found = self._compiled(
-            self._arrays, jax.device_put(pixels, sharding), np.float32([score, iou]), multi_label, limit
+            self._arrays, jax.device_put(pixels, sharding), np.array([score, iou], np.float32), multi_label, limit
         )
         return jax.copy_to_host_async(found)
 
     def _detect(
         self, arrays: list[Any], images: UInt8[Array, "n h w 3"], cuts: Float[Array, "2"], multi_label: bool, limit: int
     ) -> Ranked:
-        network = nnx.merge(self._graph, jax.tree.unflatten(self._structure, arrays))
-        boxes, scores = network.decode(network(images.astype(self.dtype)))
-        each = functools.partial(suppress, least_score=cuts[0], most_iou=cuts[1], limit=limit, multi_label=multi_label)
-        return jax.vmap(each)(boxes, scores)
+        def on_each_device(arrays: list[Any], images: Array, cuts: Array) -> Ranked:
+            network = nnx.merge(self._graph, jax.tree.unflatten(self._structure, arrays))
+            boxes, scores = network.decode(network(images.astype(self.dtype)))
+            return jax.vmap(lambda b, s: suppress(b, s, cuts[0], cuts[1], limit, multi_label))(boxes, scores)
+
+        # Left to itself, XLA would gather the batch for NMS's ranking, and keep all devices' loops in step.
+        rows, whole = self._sharding(len(images)).spec, devices.whole(self.mesh).spec
+        mapped = jax.shard_map(
+            on_each_device, mesh=self.mesh, in_specs=(whole, rows, whole), out_specs=rows, check_vma=False
+        )
+        return mapped(arrays, images, cuts)
+
+    def _sharding(self, batch: int) -> jax.sharding.NamedSharding:
+        return devices.whole(self.mesh) if batch % self.mesh.size else devices.split(self.mesh)
 
 
 def _unpadded(fits: list[Fit], batch: Ranked) -> Iterator[Detections]:

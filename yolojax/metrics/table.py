@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from yolojax.metrics.coco import NUMBERS
 from yolojax.metrics.matching import COCO_LIMIT
 from yolojax.metrics.scores import CLASS_SCORES
 
@@ -23,8 +24,20 @@ def class_table(scores: dict[str, Any]) -> Table:
     return table
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def headline(scores: dict[str, Any]) -> list[str]:
+    """COCO's twelve numbers."""
+    return ["  ".join(f"{key} {_figure(scores[key], 4)}" for key in keys) for keys in (NUMBERS[:6], NUMBERS[6:])]
+
+
+def analysis_lines(summary: dict[str, Any]) -> list[str]:
+    """From `Analysis.summary`."""
+    best = ", ".join(f"{key} {value:.3f}" for key, value in summary["best_f1"].items())
+    errors = ", ".join(f"{kind} {share:.1%}" for kind, share in summary["errors"].items())
+    return [f"At the best F1: {best}", f"Top detections: {errors}"]
+
+
+def _figure(value: float | None, decimals: int = 3) -> str:
+    return "-" if value is None else f"{value:.{decimals}f}"
 
 
 def _remarks(scores: dict[str, Any]) -> str:

@@ -26,7 +26,7 @@ def _channel_mean(x: Map) -> Channels:
 def normalise(
     x: Map, scale: Channels, bias: Channels, epsilon: float, activation: Activation
 ) -> tuple[Map, Channels, Channels]:
-    """The result, and the batch's mean and biased variance, which pass no gradient."""
+    """The result, and the batch's mean and unbiased variance, which pass no gradient."""
     return _forward(x, scale, bias, epsilon, activation)[0]
 
 
@@ -38,7 +38,8 @@ def _forward(x: Map, scale: Channels, bias: Channels, epsilon: float, activation
     gain = scale * inverse_deviation
     shift = bias - gain * mean
     y = activation(affine(x, gain, shift)).astype(x.dtype)
-    return (y, mean, variance), (x, mean, inverse_deviation, gain, shift)
+    count = x.size // x.shape[-1]
+    return (y, mean, variance * (count / max(count - 1, 1))), (x, mean, inverse_deviation, gain, shift)
 
 
 def _backward(

@@ -1,7 +1,8 @@
 """Layers that every family shares. They compute in their input's dtype and keep float32 weights."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from yolojax.models import ops
-from yolojax.models.batch_norm import Activation, affine, normalise
+from yolojax.models.batch_norm import Activation, Channels, affine, normalise
 from yolojax.models.ops import Map
 
 # Under jit, layers of one shape are traced and differentiated once.
@@ -48,21 +49,14 @@ class BatchNorm(Block):
     def __init__(self, width: int, constants: Norm) -> None:
         self.epsilon, self.momentum = constants
         self.use_running_average = True
-        self.scale = parameter(width, fill=1)
+        self.scale = parameter(width, fill=1.0)
         self.bias = parameter(width)
         self.mean = nnx.BatchStat(np.zeros(width, np.float32))
         self.var = nnx.BatchStat(np.ones(width, np.float32))
 
-    def __call__(self, x: Map, activation: Activation) -> Map:
-        scale, bias = self.scale.get_value(), self.bias.get_value()
-        if self.use_running_average:
-            gain = scale * jax.lax.rsqrt(self.var.get_value() + self.epsilon)
-            return activation(affine(x, gain, bias - gain * self.mean.get_value())).astype(x.dtype)
-        y, mean, variance = _normalise(x, scale, bias, self.epsilon, activation)
-        count = x.size // x.shape[-1]
-        for running, value in ((self.mean, mean), (self.var, variance * (count / max(count - 1, 1)))):
+    def track(self, mean: Channels, unbiased_variance: Channels) -> None:
+        for running, value in ((self.mean, mean), (self.var, unbiased_variance)):
             running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
-        return y
 
 
 class Conv(Block):
@@ -81,14 +75,11 @@ class Conv(Block):
     ) -> None:
         self.stride, self.groups, self.activation = stride, groups, activation
         self.kernel = parameter(size, size, inputs // groups, outputs)
-        self.norm = nnx.data(BatchNorm(outputs, norm) if norm else None)
-        self.bias = nnx.data(None if norm else parameter(outputs))
+        self.norm: Any = nnx.data(BatchNorm(outputs, norm) if norm else None)
+        self.bias: Any = nnx.data(None if norm else parameter(outputs))
 
     def __call__(self, x: Map) -> Map:
-        x = _convolve(x, self.kernel.get_value(), self.stride, self.groups)
-        if self.norm is not None:
-            return self.norm(x, self.activation)
-        return self.activation(x + self.bias.get_value().astype(x.dtype)[None, None, None])
+        return together([self], x)[0]
 
     def initialise(self, rng: np.random.Generator) -> None:
         """Kernel and bias uniform in ±1/√fan_in."""
@@ -111,8 +102,27 @@ def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
 
 
 def together(convs: Sequence[Conv], x: Map) -> list[Map]:
-    """Apply ungrouped convolutions of one size and stride to one input."""
-    return [conv(x) for conv in convs]
+    """Apply ungrouped convolutions that differ only in width as one wider convolution, which reads `x` once."""
+    first, ends = convs[0], np.cumsum([conv.kernel.shape[-1] for conv in convs])[:-1]
+
+    def joined(name: str) -> Array:
+        arrays = [operator.attrgetter(name)(conv).get_value() for conv in convs]
+        return jnp.asarray(arrays[0]) if len(arrays) == 1 else jnp.concatenate(arrays, axis=-1)
+
+    def parted(array: Array) -> list[Array]:
+        return jnp.split(array, ends, axis=-1) if len(ends) else [array]
+
+    x = _convolve(x, joined("kernel"), first.stride, first.groups)
+    if first.norm is None:
+        return parted(first.activation(x + joined("bias").astype(x.dtype)[None, None, None]))
+    scale, bias = joined("norm.scale"), joined("norm.bias")
+    if first.norm.use_running_average:
+        gain = scale * jax.lax.rsqrt(joined("norm.var") + first.norm.epsilon)
+        return parted(first.activation(affine(x, gain, bias - gain * joined("norm.mean"))).astype(x.dtype))
+    y, means, variances = _normalise(x, scale, bias, first.norm.epsilon, first.activation)
+    for conv, mean, variance in zip(convs, parted(means), parted(variances), strict=True):
+        conv.norm.track(mean, variance)
+    return parted(y)
 
 
 class RepConv(Block):
@@ -120,7 +130,7 @@ class RepConv(Block):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         self.wide = Conv(inputs, outputs, 3, activation=ops.linear)
-        self.point = nnx.data(Conv(inputs, outputs, 1, activation=ops.linear))
+        self.point: Conv | None = nnx.data(Conv(inputs, outputs, 1, activation=ops.linear))
 
     def __call__(self, x: Map) -> Map:
         return ops.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))

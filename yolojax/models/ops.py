@@ -47,8 +47,17 @@ def concat(maps: list[Map]) -> Map:
     return jnp.concatenate(maps, axis=-1)
 
 
+@jax.custom_jvp
 def silu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
-    return jax.nn.silu(x)
+    return x * jax.lax.logistic(x)
+
+
+@silu.defjvp
+def _silu_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By tanh, so that XLA computes the sigmoid again and does not keep the forward pass's for every map."""
+    (x,), (dx,) = primals, tangents
+    sigmoid = 0.5 + 0.5 * jnp.tanh(0.5 * x)
+    return silu(x), dx * (sigmoid * (1 + x * (1 - sigmoid)))
 
 
 def leaky(x: Float[Array, "*n"]) -> Float[Array, "*n"]:

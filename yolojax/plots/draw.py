@@ -11,6 +11,7 @@ from etils import epath
 from jaxtyping import Float, Int, UInt8
 
 from yolojax.errors import UserError
+from yolojax.files import write_whole
 from yolojax.plots.fonts import families, legible
 
 Image = UInt8[np.ndarray, "_ _ 3"]
@@ -69,7 +70,7 @@ def save_image(path: epath.PathLike, rgb: Image) -> None:
     file = epath.Path(path)
     if not cv2.haveImageWriter(file.suffix):
         raise UserError(f"{file}: cannot write an image of this kind; use .jpg or .png")
-    file.write_bytes(cv2.imencode(file.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
+    write_whole(file, cv2.imencode(file.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
 
 
 def class_colour(label: int) -> Colour:

@@ -89,14 +89,14 @@ class Checkpoints:
 
     def _read(self, step: int, like: State) -> tuple[State, Progress]:
         items = self._manager.restore(
-            step, ocp.args.Composite(state=ocp.args.PyTreeRestore(), record=ocp.args.JsonRestore())
+            step, args=ocp.args.Composite(state=ocp.args.PyTreeRestore(), record=ocp.args.JsonRestore())
         )
         vectors, record = items["state"], items["record"]
         if record["format_version"] > FORMAT:
             raise UserError(f"{self.folder}: format {record['format_version']} is newer than this yolojax; upgrade it")
         if record.pop("checksum") != _checksum(vectors, record):
             raise ValueError("its checksum does not match")
-        parts = {part: np.asarray(vector) for part, vector in vectors.items()}
+        parts: dict[str, Any] = {part: np.asarray(vector) for part, vector in vectors.items()}
         packed = {
             part: self.packing.pack(cut(parts[part], dict(shapes)), getattr(like, part))
             for part, shapes in record["shapes"].items()

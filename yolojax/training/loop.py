@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from yolojax import devices
 from yolojax.console import say
 from yolojax.data.tiles import Tile
 from yolojax.errors import UserError
@@ -123,6 +124,8 @@ class Loop:
             "skipped_steps": progress.skipped,
             "overflowed_objects": progress.overflow,
         }
+        if peak := devices.peak_memory():
+            line["peak_memory_bytes"] = peak
         if validate:
             line |= self._validate(epoch)
         self.stopwatch = Stopwatch()

@@ -10,7 +10,7 @@ from yolojax.config import Config
 from yolojax.console import say
 from yolojax.data.augment.batch import object_slots
 from yolojax.data.dataset import Dataset
-from yolojax.data.sources import Data, fingerprint, open_data, open_joined, with_classes
+from yolojax.data.sources import fingerprint, open_data, open_joined, with_classes
 from yolojax.data.tiles import Tiles
 from yolojax.errors import UserError
 from yolojax.models.arrays import Arrays, arrays_of, count_parameters, initialised
@@ -51,7 +51,7 @@ def plan_run(config: Config, init: Weights | None) -> Plan:
     if not tiles.counts.any():
         raise UserError("the training images hold no object to learn from")
     spec = replace(spec, classes=train.classes)
-    survey = build(spec).survey([tiles.boxes(index) for index in range(len(tiles))], config.size)
+    survey = build(spec).survey(tiles.all_boxes(), config.size)
     spec = replace(spec, options={**inherited, **survey.options, **config.options})
     network = build(spec)
 
@@ -93,19 +93,13 @@ def starting_arrays(plan: Plan, init: Weights | None) -> Arrays:
     return arrays
 
 
-def report_data(data: Data) -> None:
-    say(
-        *(f"Skipped {problem}" for problem in data.problems if problem.fatal), *(f"Note: {note}" for note in data.notes)
-    )
-
-
 def _open(config: Config) -> tuple[Dataset, Dataset]:
     settings = config.data
     if settings.source is not None:
         data = open_data(settings.source, splits=["train", "val"], skip_bad=settings.skip_bad)
     else:
         data = open_joined(settings.train, settings.val, skip_bad=settings.skip_bad)
-    report_data(data)
+    say(*data.remarks())
     train, val = data.splits["train"], data.splits["val"]
     return (
         (with_classes(train, settings.classes), with_classes(val, settings.classes))

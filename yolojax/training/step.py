@@ -1,11 +1,9 @@
 """The one compiled step: augmentation, forward, loss, backward, optimiser and EMA."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolojax.data.classes import matching_classes
 from yolojax.models.arrays import Arrays, arrays_of
 from yolojax.models.family import Network
 from yolojax.models.table import build
@@ -18,10 +19,7 @@ class Transfer(NamedTuple):
 
 def transfer(source: Weights, network: Network, classes: tuple[str, ...]) -> Transfer:
     """Keep every array that fits `network`, and in its last layers the columns of classes with the same name."""
-    known = {name.casefold(): index for index, name in enumerate(source.spec.classes)}
-    known |= {name: index for index, name in enumerate(source.spec.classes)}
-    pairs = [(new, known.get(name, known.get(name.casefold()))) for new, name in enumerate(classes)]
-    shared = {new: old for new, old in pairs if old is not None}
+    shared = {new: old for new, old in enumerate(matching_classes(classes, source.spec.classes)) if old >= 0}
     columns, old_columns = network.class_columns(), build(source.spec).class_columns()
 
     arrays, afresh = arrays_of(network), []

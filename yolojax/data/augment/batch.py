@@ -53,7 +53,7 @@ def augment(
     for_place, for_colour, for_mixup, for_partners, for_order = jnp.split(draws, counts.cumsum()[:-1], axis=1)
 
     def compose(lane: Tile, u: Array, partner_draws: Array) -> tuple[Array, Objects]:
-        others = jnp.resize(1 + jnp.argsort(partner_draws), tiles - 1)
+        others = jnp.resize(1 + jnp.argsort(partner_draws), (tiles - 1,))
         chosen = (step + jnp.concatenate([jnp.zeros(1, int), others])) % depth
         return _compose(lane, chosen, u, mosaic_open, settings)
 

@@ -22,10 +22,11 @@ def scale_hsv(image: Float[Array, "h w 3"], gains: Float[Array, "3"]) -> Float[A
     rise = jnp.where(value == red, green - blue, jnp.where(value == green, blue - red, red - green))
     start = jnp.where(value == red, 0.0, jnp.where(value == green, 2.0, 4.0))
     hue = _wrapped(start + rise / jnp.maximum(chroma, 1e-6)) * gains[0]  # in sixths of a turn
-    saturation = jnp.minimum(chroma / jnp.maximum(value, 1e-6) * gains[1], 1)
-    value = jnp.minimum(value * gains[2], 255)
     sector = _wrapped(hue[..., None] + jnp.array([[[5.0, 3.0, 1.0]]]))
-    return value[..., None] * (1 - saturation[..., None] * jnp.clip(jnp.minimum(sector, 4 - sector), 0, 1))
+    dip = jnp.minimum(chroma * gains[1], value)[..., None] * jnp.clip(jnp.minimum(sector, 4 - sector), 0, 1)
+    value = value[..., None]
+    # Ending on a division keeps XLA from computing all this again inside each of the first layer's gradients.
+    return (value - dip) / jnp.maximum(value / 255, 1 / jnp.maximum(gains[2], 1e-6))
 
 
 def _wrapped(sixths: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float
 from yolojax.boxes import area, sides
 from yolojax.config import Augment
 
-Pairs = Float[Array, "t 2"]
 DRAWS = 14  # uniform numbers that one placement takes
 
 
@@ -28,7 +27,7 @@ def place(
     settings: Augment,
 ) -> Placement:
     """Lay the tiles on a canvas of twice `size` with its centre at 0, then view that canvas. Tile 0 is the sample."""
-    corners, used = _mosaic(sides(frames), size, u[:5], mosaic_open, settings)
+    corners, used = _mosaic(frames, size, u[:5], mosaic_open, settings)
     shift = corners - frames[:, :2]
     low = jnp.maximum(frames[:, :2], -size[None] - shift)
     high = jnp.where(used[:, None], jnp.minimum(frames[:, 2:], size[None] - shift), low)
@@ -37,11 +36,11 @@ def place(
 
 
 def _mosaic(
-    extents: Pairs, size: Float[Array, "2"], u: Float[Array, "5"], mosaic_open: Bool[Array, ""], settings: Augment
-) -> tuple[Pairs, Bool[Array, "t"]]:
+    frames: Float[Array, "t 4"], size: Float[Array, "2"], u: Float[Array, "5"], mosaic_open: Bool[Array, ""], settings: Augment
+) -> tuple[Float[Array, "t 2"], Bool[Array, "t"]]:
     """Each tile's top-left corner on the canvas, and whether it is used."""
-    tile = jnp.arange(len(extents))
-    corners, count = -extents / 2, jnp.array(1)
+    tile, extents = jnp.arange(len(frames)), sides(frames)
+    corners, count = frames[:, :2] - size[None] / 2, jnp.array(1)
     if len(extents) >= 4:
         mosaic = mosaic_open & (u[0] < settings.mosaic)
         quadrant = (tile + (u[1] * 4).astype(int)) % 4

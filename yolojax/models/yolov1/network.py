@@ -80,7 +80,7 @@ class YOLOv1(Network):
     def initialise(self, rng: np.random.Generator) -> None:
         """Start from middling boxes, no confidence and even classes, so that the first steps are tame."""
         output = self.head.output
-        cell = np.repeat(np.float32([0.5, 0, 1 / self.classes]), [4 * self.boxes, self.boxes, self.classes])
+        cell = np.repeat(np.array([0.5, 0, 1 / self.classes], np.float32), [4 * self.boxes, self.boxes, self.classes])
         output.kernel.set_value(output.kernel.get_value() * np.float32(0.1))
         output.bias.set_value(np.resize(cell, output.bias.shape))
 

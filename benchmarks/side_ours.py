@@ -1,0 +1,73 @@
+"""yolojax's side of the comparison. Training and evaluation go through the real commands."""
+
+import itertools
+import json
+import re
+import resource
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from job import Figures, host_cost, one_at_a_time, peak_host_gb, seconds, serve, steady
+
+# Ultralytics' heads: no groups, and a narrower class tower on the smallest model.
+PEER_HEADS = {"gelan-t": ["options.box_groups=1", "options.class_width=80"], "gelan-c": ["options.box_groups=1"]}
+
+
+def command(name: str, *arguments: Any) -> str:
+    return subprocess.check_output([sys.executable, "-m", f"yolojax.{name}", *map(str, arguments)], text=True)
+
+
+def train(job: SimpleNamespace) -> Figures:
+    settings = ["augment.close_mosaic=0", "logging.every_steps=1000000", "logging.validate_epochs=1000"]
+    settings += PEER_HEADS.get(job.model, []) + (["optimizer.name=sgd"] if job.model == "yolov1" else [])
+    sizes = ["--size", job.size, "--batch", job.batch, "--epochs", job.epochs]
+    said = command("train", "--model", job.model, "--data", job.data, *sizes, "--out", "run", "--set", *settings)
+    lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    figures = steady(job, [job.images / line["images_per_second"] for line in lines])
+    figures["input_wait"] = statistics.mean(line["input_wait"] for line in lines[1:])
+    for key, pattern in (("decode_s", r"decoded in ([\d.]+)"), ("compile_s", r"Compiled in ([\d.]+)")):
+        figures[key] = float(re.findall(pattern, said)[0])
+    if "peak_memory_bytes" not in lines[-1]:
+        return figures | {"peak_host_gb": peak_host_gb(resource.RUSAGE_CHILDREN)}
+    resident = job.images * job.size**2 * 3 if "resident" in said else 0
+    return figures | {"peak_device_gb": (lines[-1]["peak_memory_bytes"] - resident) / 1e9}
+
+
+def evaluate(job: SimpleNamespace) -> Figures:
+    """The whole process, the second time."""
+    arguments = job.weights, "--data", job.data, "--size", job.size, "--json", "scores.json"
+    first, second = (seconds(command, "evaluate", *arguments) for _ in range(2))
+    ap = json.loads(Path("scores.json").read_text())["ap"]
+    return {"images_per_second": job.images / second, "first_run_s": first, "ap": ap}
+
+
+def predict(job: SimpleNamespace) -> Figures:
+    import yolojax
+
+    return one_at_a_time(job, yolojax.load(job.weights, size=job.size))
+
+
+def feed(job: SimpleNamespace) -> Figures:
+    """The second epoch. Streamed, it keeps no decoded image, as on a set far larger than memory."""
+    import jax
+
+    from yolojax import devices
+    from yolojax.data.augment.batch import MOSAIC_DEPTH
+    from yolojax.data.feed import Feed
+    from yolojax.data.sources import open_data
+    from yolojax.data.tiles import Tiles
+
+    tiles = Tiles(open_data(job.data, splits=["train"]).splits["train"], (job.size, job.size), letterbox=True)
+    source = Feed(tiles, devices.batch_mesh(), job.batch, MOSAIC_DEPTH, 0, resident=job.variant != "streamed")
+    tiles.cache_bytes = 0
+    windows, steps = map(jax.block_until_ready, source.windows(0)), job.images // job.batch
+    host_cost(itertools.islice(windows, steps), job.images)
+    return host_cost(itertools.islice(windows, steps), job.images)
+
+
+if __name__ == "__main__":
+    serve(train, evaluate, predict, feed)

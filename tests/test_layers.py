@@ -1,0 +1,74 @@
+"""The fast forms of the shared operations against their plain ones."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from yolojax.models import ops
+from yolojax.models.arrays import arrays_of, initialised
+from yolojax.models.batch_norm import normalise
+from yolojax.models.layers import Block, Conv, together
+
+
+def random(*shape, seed=0):
+    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
+
+
+def assert_same_with_gradients(fast, plain, *arguments):
+    def with_gradients(function):
+        result, backward = jax.vjp(function, *arguments)
+        return result, *backward(random(*result.shape, seed=9))
+
+    for ours, theirs in zip(
+        jax.jit(lambda: with_gradients(fast))(), jax.jit(lambda: with_gradients(plain))(), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "groups", "sides"),
+    [(1, 1, 1, (6, 8)), (1, 2, 1, (6, 7)), (3, 1, 1, (5, 8)), (3, 1, 4, (6, 8)), (3, 2, 1, (7, 8)), (7, 2, 1, (10, 9))],
+)
+def test_convolution(size, stride, groups, sides):
+    def plain(x, kernel):
+        padding, layout = [(size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout, groups)
+
+    arguments = random(2, *sides, 8), random(size, size, 8 // groups, 12, seed=1)
+    assert_same_with_gradients(lambda x, kernel: ops.convolve(x, kernel, stride, groups), plain, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(ops.silu, jax.nn.silu), (ops.leaky, lambda x: jax.nn.leaky_relu(x, 0.1))]
+)
+def test_batch_norm(ours, theirs):
+    def plain(x, scale, bias):
+        unit = jax.nn.standardize(x, (0, 1, 2), epsilon=1e-3)
+        return theirs(unit * scale[None, None, None] + bias[None, None, None])
+
+    arguments = 2 * random(3, 4, 5, 6) + 1, random(6, seed=1), random(6, seed=2)
+    assert_same_with_gradients(lambda *own: normalise(*own, 1e-3, ours)[0], plain, *arguments)
+
+
+def test_running_statistics_take_the_unbiased_variance_and_stay_float32():
+    conv, x = initialised(Conv(3, 4), 0), random(2, 2, 2, 3).astype(jnp.bfloat16)
+    conv.train()
+    assert conv(x).dtype == jnp.bfloat16
+    before_norm = np.float32(ops.convolve(x, jnp.asarray(conv.kernel.get_value()))).reshape(-1, 4)
+    np.testing.assert_allclose(conv.norm.mean.get_value(), 0.03 * before_norm.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(conv.norm.var.get_value(), 0.97 + 0.03 * before_norm.var(0, ddof=1), rtol=1e-5)
+
+
+def test_convolutions_together_equal_them_apart():
+    class Pair(Block):
+        def __init__(self):
+            self.convs = nnx.List([Conv(3, 4, 3), Conv(3, 6, 3)])
+
+    joined, apart, x = initialised(Pair(), 0), initialised(Pair(), 0), random(2, 5, 5, 3)
+    joined.train()
+    apart.train()
+    ours = together(list(joined.convs), x), arrays_of(joined)
+    theirs = [conv(x) for conv in apart.convs], arrays_of(apart)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, theirs)

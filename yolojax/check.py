@@ -1,0 +1,81 @@
+"""`python -m yolojax.check`"""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from yolojax import command
+
+SHEET_MODEL = "gelan-t"  # whose augmentation the sheet shows when no model is named
+
+
+def main(
+    data: Annotated[str, Argument(help=command.DATA_HELP)],
+    model: Annotated[str | None, Option(help="Also say what this model cannot learn.")] = None,
+    size: command.Size = None,
+    out: Annotated[str | None, Option(help="Where the sheet of augmented samples goes.")] = None,
+    json_file: command.Json = None,
+) -> None:
+    """Count a data set, list its problems and draw samples. Exits with 1 if any file is broken."""
+    from etils import epath
+
+    from yolojax.configuring import configure
+    from yolojax.console import say
+    from yolojax.data.census import counts, inspect_pixels
+    from yolojax.data.sources import open_data
+    from yolojax.files import numbered_folder, write_json
+    from yolojax.plots.draw import save_image
+    from yolojax.training.preview import preview
+
+    config, _ = configure(None, {"model": model or SHEET_MODEL, "size": size, "data.source": data})
+    opened = open_data(data, skip_bad=True)
+    undecodable, duplicates = inspect_pixels(opened.splits)
+    problems = [*undecodable, *opened.problems]
+    dataset = opened.splits.get("train") or next(iter(opened.splits.values()))
+    findings: dict[str, Any] = {
+        "classes": dataset.classes,
+        "splits": {name: counts(split) for name, split in opened.splits.items()},
+        "problems": [asdict(problem) for problem in problems],
+        "duplicates": duplicates,
+    }
+    _print_counts(findings["splits"])
+    say(*(f"Note: {note}" for note in opened.notes))
+    say(*(f"{'Broken' if problem.fatal else 'Mended'}: {problem}" for problem in problems))
+    say(*(f"Duplicate: {a['image']} in {a['split']} is {b['image']} in {b['split']}" for a, b in duplicates))
+    say(f"{len(problems):,} problems; {len(duplicates):,} images are in more than one split.")
+
+    if dataset.samples and not undecodable:
+        survey, picture = preview(config, dataset)
+        if model:
+            findings["model"] = survey.figures
+            say(*survey.notes, "  ".join(f"{name}: {share:.2%}" for name, share in survey.figures.items()))
+        folder = epath.Path(out) if out else numbered_folder("check")
+        save_image(folder / "samples.jpg", picture)
+        say(f"Samples as {config.model} would see them: {folder / 'samples.jpg'}")
+    if json_file:
+        write_json(json_file, findings)
+    raise typer.Exit(int(any(problem.fatal for problem in problems)))
+
+
+def _print_counts(splits: dict[str, dict[str, Any]]) -> None:
+    from rich.box import SIMPLE_HEAD
+    from rich.table import Column, Table
+
+    from yolojax.console import console
+
+    table = Table("", *(Column(name, justify="right") for name in splits), box=SIMPLE_HEAD)
+    first = next(iter(splits.values()))
+    for key in (key for key, value in first.items() if isinstance(value, int)):
+        table.add_row(key.replace("_", " "), *(f"{split[key]:,}" for split in splits.values()))
+    for percent in first["box_side_percentiles"]:
+        sides = (split["box_side_percentiles"].get(percent, "-") for split in splits.values())
+        table.add_row(f"box side in pixels, {percent}th percentile", *map(str, sides))
+    for name in first["per_class"]:
+        table.add_row(f"class {name}", *(f"{split['per_class'][name]:,}" for split in splits.values()))
+    console.print(table)
+
+
+if __name__ == "__main__":
+    command.run(main)
