@@ -1,6 +1,6 @@
 """`yolojax.load`, and what it returns."""
 
-import itertools
+import collections
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -74,11 +74,15 @@ class Detector:
     def stream(self, images: Iterable[Image]) -> Iterator[Found]:
         """In order and in bounded memory, while later images are decoded."""
         batch = self.engine.batch_size(self.size)
-        # Frames are taken from `images` ahead of their turn; `tee` holds each until its result is out.
-        for_engine, for_results = itertools.tee(map_ahead(self._fitted, images, batch + 2))
-        detections = self.engine.detect((fitted for _, fitted in for_engine), self.thresholds, batch)
-        for found, (picture, _) in zip(detections, for_results, strict=True):
-            yield self._found(found, picture)
+        pictures: collections.deque[ImageFile | ImageArray] = collections.deque()
+
+        def for_engine() -> Iterator[Fitted]:
+            for picture, fitted in map_ahead(self._fitted, images, batch + 2):
+                pictures.append(picture)
+                yield fitted
+
+        for found in self.engine.detect(for_engine(), self.thresholds, batch):
+            yield self._found(found, pictures.popleft())
 
     def _fitted(self, image: Image) -> tuple[ImageFile | ImageArray, Fitted]:
         picture = ImageFile(image) if isinstance(image, str | os.PathLike) else ImageArray(np.asarray(image))
