@@ -6,7 +6,9 @@ model: yolov7
 size: 640
 batch: 128
 epochs: 300
-data: {source: "tfds:coco/2017"}
+data:
+  train: [{path: "tfds:coco/2017", split: train}]
+  val: [{path: "tfds:coco/2017", split: validation}]
 optimizer: {name: nesterov, momentum: 0.937, weight_decay: 0.0005, nominal_batch: 64, ema_ramp: 2000}
 schedule:
   rate: 0.01

@@ -13,6 +13,7 @@ import pytest
 import yolojax as package
 from tests.support import TINY_RUN, metrics, yolojax
 from yolojax.configuring import RECIPES, configure
+from yolojax.data.sources import open_data
 from yolojax.models.family import ModelSpec
 from yolojax.models.table import MODELS, build
 
@@ -73,6 +74,18 @@ def broken(scenes, tmp_path):
 
 def test_broken_files_are_named(refused, broken):
     assert "1.png" in refused("train", *TINY_RUN, "--data", broken)
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_damage_that_only_decoding_shows_is_named_or_skipped(scenes, tmp_path, capsys, split):
+    folder = shutil.copytree(scenes, tmp_path / "damaged")
+    content = (file := folder / "images" / split / "4.png").read_bytes()
+    file.write_bytes(content[:60] + bytes(40) + content[100:])
+    assert yolojax("train", *TINY_RUN, "--data", folder, "--out", tmp_path / "run") == 1
+    said = capsys.readouterr()
+    assert "4.png" in said.err
+    assert "Compiled" not in said.out
+    assert [problem.file for problem in open_data(str(folder), skip_bad=True).problems] == [str(file)]
 
 
 def test_skip_bad_lists_broken_files_and_goes_on(broken, tmp_path, capsys):

@@ -23,7 +23,7 @@ def main(
 
     from yolojax.configuring import configure
     from yolojax.console import say
-    from yolojax.data.census import counts, inspect_pixels
+    from yolojax.data.census import counts, duplicates
     from yolojax.data.sources import open_data
     from yolojax.files import numbered_folder, write_json
     from yolojax.plots.draw import save_image
@@ -31,22 +31,21 @@ def main(
 
     config, _ = configure(None, {"model": model or SHEET_MODEL, "size": size, "data.source": data})
     opened = open_data(data, skip_bad=True)
-    undecodable, duplicates = inspect_pixels(opened.splits)
-    problems = [*undecodable, *opened.problems]
+    problems, twins = opened.problems, duplicates(opened.splits)
     dataset = opened.splits.get("train") or next(iter(opened.splits.values()))
     findings: dict[str, Any] = {
         "classes": dataset.classes,
         "splits": {name: counts(split) for name, split in opened.splits.items()},
         "problems": [asdict(problem) for problem in problems],
-        "duplicates": duplicates,
+        "duplicates": twins,
     }
     _print_counts(findings["splits"])
     say(*(f"Note: {note}" for note in opened.notes))
     say(*(f"{'Broken' if problem.fatal else 'Mended'}: {problem}" for problem in problems))
-    say(*(f"Duplicate: {a['image']} in {a['split']} is {b['image']} in {b['split']}" for a, b in duplicates))
-    say(f"{len(problems):,} problems; {len(duplicates):,} images are in more than one split.")
+    say(*(f"Duplicate: {a['image']} in {a['split']} is {b['image']} in {b['split']}" for a, b in twins))
+    say(f"{len(problems):,} problems; {len(twins):,} images are in more than one split.")
 
-    if dataset.samples and not undecodable:
+    if dataset.samples:
         survey, picture = preview(config, dataset)
         if model:
             findings["model"] = survey.figures

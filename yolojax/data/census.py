@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.data.problems import BadFile, Problem
 from yolojax.prefetch import CORES, map_ahead
 
 PERCENTILES = (0, 5, 50, 95, 100)
@@ -36,34 +35,24 @@ def counts(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def inspect_pixels(splits: Mapping[str, Dataset]) -> tuple[list[Problem], list[list[dict[str, str]]]]:
-    """Decode every image. Returns those that fail, and pairs that look the same in two splits, even if re-saved."""
+def duplicates(splits: Mapping[str, Dataset]) -> list[list[dict[str, str]]]:
+    """Pairs of images in two splits that look the same, even if one was saved again."""
     members = [(split, sample) for split, dataset in splits.items() for sample in dataset.samples]
-    problems, duplicates = [], []
+    thumbnails = map_ahead(_thumbnail, (sample for _, sample in members), 4 * CORES)
+    pairs = []
     alike: dict[bytes, list[tuple[dict[str, str], np.ndarray]]] = defaultdict(list)
-    for (split, sample), thumbnail in zip(
-        members, map_ahead(_thumbnail, (s for _, s in members), 4 * CORES), strict=True
-    ):
-        if isinstance(thumbnail, Problem):
-            problems.append(thumbnail)
-            continue
+    for (split, sample), thumbnail in zip(members, thumbnails, strict=True):
         own, bucket = {"split": split, "image": sample.name}, alike[_hash(thumbnail)]
-        twins = (
-            other
-            for other, theirs in bucket
-            if other["split"] != split and abs(theirs - thumbnail).max() <= SAME_WITHIN
-        )
-        if twin := next(twins, None):
-            duplicates.append([twin, own])
+        for other, theirs in bucket:
+            if other["split"] != split and abs(theirs - thumbnail).max() <= SAME_WITHIN:
+                pairs.append([other, own])
+                break
         bucket.append((own, thumbnail))
-    return problems, duplicates
+    return pairs
 
 
-def _thumbnail(sample: Sample) -> np.ndarray | Problem:
-    try:
-        image = sample.picture.read(at_least=(16 * THUMBNAIL_SIDE,) * 2)
-    except BadFile as error:
-        return error.problem
+def _thumbnail(sample: Sample) -> np.ndarray:
+    image = sample.picture.read(at_least=(16 * THUMBNAIL_SIDE,) * 2)
     return cv2.resize(image, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).astype(np.int16)
 
 

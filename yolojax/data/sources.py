@@ -66,7 +66,7 @@ def open_data(source: str, *, splits: Sequence[str] | None = None, skip_bad: boo
     names = available.names() if splits is None else splits
     chosen = {name: available.entries(name) for name in names}
     _count_leaks(chosen, report)
-    datasets = {name: _read(available, entries) for name, entries in chosen.items()}
+    datasets = {name: _read(available, entries, decode=skip_bad) for name, entries in chosen.items()}
     data = _finished(datasets, report, skip_bad)
     if splits is not None:
         _require_usable(data, source)
@@ -85,7 +85,9 @@ def open_joined(train: Sequence[Source], val: Sequence[Source], *, skip_bad: boo
     chosen = [_entries(opened[source.path], source, "train", others=val) for source in train]
     chosen += [_entries(opened[source.path], source, "val", others=train) for source in val]
     _refuse_repeats(sources, chosen)
-    parts = _with_common_classes([_read(opened[s.path], entries) for s, entries in zip(sources, chosen, strict=True)])
+    parts = _with_common_classes(
+        [_read(opened[s.path], entries, skip_bad) for s, entries in zip(sources, chosen, strict=True)]
+    )
     samples = [sample for part in parts[: len(train)] for sample in part.samples]
     held = [sample for part in parts[len(train) :] for sample in part.samples]
     if not val:
@@ -111,16 +113,21 @@ def open_labels(source: str, split: str = "val") -> Dataset:
     return dataset
 
 
-def _read(available: Splits, entries: Sequence[Entry]) -> Dataset:
+def _read(available: Splits, entries: Sequence[Entry], decode: bool = False) -> Dataset:
+    """With `decode`, also find the damage that only decoding shows: it has to be known now to be left out."""
+
     def sample_of(entry: Entry) -> Sample | None:
         try:
-            return entry.read()
+            sample = entry.read()
+            if decode:
+                sample.picture.read(at_least=(1, 1))
+            return sample
         except BadFile as error:
             available.report.reject(error)
             return None
 
-    remote = any(files.is_remote(entry.location) for entry in entries[:1])
-    samples = [sample for sample in files.map_over(sample_of, entries, remote) if sample is not None]
+    slow = decode or any(files.is_remote(entry.location) for entry in entries[:1])
+    samples = [sample for sample in files.map_over(sample_of, entries, slow) if sample is not None]
     catalogue = available.catalogue
     return Dataset(catalogue.classes, catalogue.category_ids, _with_unique_ids(samples), catalogue.whole_image)
 

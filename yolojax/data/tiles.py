@@ -51,6 +51,9 @@ class Tiles:
                 self._cache[index] = pixels
         return pixels
 
+    def fill_cache(self) -> None:
+        list(map_ahead(self.pixels, range(min(len(self), self.cache_bytes // self.bytes_each)), ahead=4 * CORES))
+
     def stack(self, indices: Int[np.ndarray, "..."]) -> Tile:
         """With the shape of `indices` as the leading axes."""
         slots = self.most_objects

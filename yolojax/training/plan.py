@@ -52,6 +52,10 @@ def plan_run(config: Config, init: Weights | None) -> Plan:
         raise UserError("the training images hold no object to learn from")
     spec = replace(spec, classes=train.classes)
     survey = build(spec).survey(tiles.all_boxes(), config.size)
+    if chosen := sorted(survey.options.keys() & config.options.keys()):
+        survey = survey._replace(
+            notes=[f"options.{key} stays as set, though the data suggests a refit." for key in chosen]
+        )
     spec = replace(spec, options={**inherited, **survey.options, **config.options})
     network = build(spec)
 

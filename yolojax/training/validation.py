@@ -33,6 +33,7 @@ class Validation:
         self.dataset, self.network, self.precision = plan.val, plan.network, plan.config.precision
         share = replace(plan.val, samples=plan.val.samples[jax.process_index() :: jax.process_count()])
         self.tiles = Tiles(share, plan.spec.size, plan.network.letterbox, int(CACHE_SHARE * devices.host_memory()))
+        self.tiles.fill_cache()  # so that a broken image shows before any training
         self.found: list[Detections] = []
         self._engine: Engine | None = None
 

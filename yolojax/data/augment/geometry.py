@@ -36,7 +36,11 @@ def place(
 
 
 def _mosaic(
-    frames: Float[Array, "t 4"], size: Float[Array, "2"], u: Float[Array, "5"], mosaic_open: Bool[Array, ""], settings: Augment
+    frames: Float[Array, "t 4"],
+    size: Float[Array, "2"],
+    u: Float[Array, "5"],
+    mosaic_open: Bool[Array, ""],
+    settings: Augment,
 ) -> tuple[Float[Array, "t 2"], Bool[Array, "t"]]:
     """Each tile's top-left corner on the canvas, and whether it is used."""
     tile, extents = jnp.arange(len(frames)), sides(frames)

@@ -1,0 +1,15 @@
+"""The counts in docs/models.md: python benchmarks/model_sizes.py"""
+
+from yolojax.configuring import configure
+from yolojax.models.arrays import count_parameters, folded
+from yolojax.models.family import ModelSpec
+from yolojax.models.flops import forward_flops
+from yolojax.models.table import MODELS, build
+
+for model, family in MODELS.items():
+    if not family.classifies:
+        size = configure(None, {"model": model, "data.source": "-"})[0].size
+        network = build(ModelSpec(model, size, ("",) * (20 if model.startswith("yolov1") else 80)))
+        for_inference = folded(network)
+        counts = f"{count_parameters(network):,} | {count_parameters(for_inference):,}"
+        print(f"| `{model}` | {size[0]} | {counts} | {forward_flops(for_inference, size) / 1e9:.3g} |", flush=True)
