@@ -145,10 +145,10 @@ def read_lines(path: str, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]]
     return [(number, line) for number, line in lines if line]
 
 
-def map_over(read: Callable[[Item], Result], items: Sequence[Item], remote: bool) -> list[Result]:
-    """Threads hide a bucket's latency. On a disk they would only queue for the interpreter."""
+def map_over(read: Callable[[Item], Result], items: Sequence[Item], threaded: bool) -> list[Result]:
+    """Threads help with a bucket and with decoding. For labels on a disk they would only queue for the interpreter."""
     with ThreadPoolExecutor(_BUCKET_THREADS) as pool:
-        return list(pool.map(read, items) if remote else map(read, items))
+        return list(pool.map(read, items) if threaded else map(read, items))
 
 
 def _unreadable(path: str, error: OSError) -> BadFile:

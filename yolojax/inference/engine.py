@@ -1,6 +1,7 @@
 """The compiled path from fitted images to detections, over this host's devices."""
 
-import collections
+import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from yolojax.nms import Ranked, suppress
 from yolojax.prefetch import chunks, map_ahead
 
 Fitted = tuple[Fit, UInt8[np.ndarray, "h w 3"]]
+AT_ONCE = 2
 ACCELERATOR_BATCH = 32  # images a device, at 640 px or less
 
 
@@ -61,26 +63,24 @@ class Engine:
         return list(self.detect(fitted, thresholds, batch))
 
     def detect(self, images: Iterable[Fitted], thresholds: Thresholds, batch: int) -> Iterator[Detections]:
-        """In order. The devices work on one batch while the host gathers the next."""
-        in_flight: collections.deque[tuple[list[Fit], Ranked]] = collections.deque()
-        for chunk in chunks(images, batch):
-            in_flight.append(([fit for fit, _ in chunk], self._launch(chunk, thresholds, batch)))
-            if len(in_flight) > 1:
-                yield from _unpadded(*in_flight.popleft())
-        for pending in in_flight:
-            yield from _unpadded(*pending)
+        """In order. Two batches are under way at once, which fills the gaps that each leaves on a device or a core."""
+        batches, run = chunks(images, batch), functools.partial(self._run, thresholds=thresholds, batch=batch)
+        for first in itertools.islice(batches, 1):  # alone, or both threads would compile
+            yield from run(first)
+        for found in map_ahead(run, batches, ahead=AT_ONCE, threads=AT_ONCE):
+            yield from found
 
     def detect_one(self, image: Fitted, thresholds: Thresholds) -> Detections:
-        return next(_unpadded([image[0]], self._launch([image], thresholds, 1)))
+        return self._run([image], thresholds, 1)[0]
 
-    def _launch(self, chunk: list[Fitted], thresholds: Thresholds, batch: int) -> Ranked:
+    def _run(self, chunk: list[Fitted], thresholds: Thresholds, batch: int) -> list[Detections]:
         pixels = np.stack([pixels for _, pixels in chunk] + [chunk[-1][1]] * (batch - len(chunk)))
-        sharding = self._sharding(batch)
-        score, iou, multi_label, limit = thresholds
-        found = self._compiled(
-            self._arrays, jax.device_put(pixels, sharding), np.array([score, iou], np.float32), multi_label, limit
-        )
-        return jax.copy_to_host_async(found)
+        images, cuts = jax.device_put(pixels, self._sharding(batch)), np.array(thresholds[:2], np.float32)
+        found = jax.device_get(self._compiled(self._arrays, images, cuts, thresholds.multi_label, thresholds.limit))
+        return [
+            Detections(fit.to_original(boxes[scores > 0]), scores[scores > 0], labels[scores > 0])
+            for (fit, _), boxes, scores, labels in zip(chunk, *found, strict=False)
+        ]
 
     def _detect(
         self, arrays: list[Any], images: UInt8[Array, "n h w 3"], cuts: Float[Array, "2"], multi_label: bool, limit: int
@@ -99,9 +99,3 @@ class Engine:
 
     def _sharding(self, batch: int) -> jax.sharding.NamedSharding:
         return devices.whole(self.mesh) if batch % self.mesh.size else devices.split(self.mesh)
-
-
-def _unpadded(fits: list[Fit], batch: Ranked) -> Iterator[Detections]:
-    for fit, boxes, scores, labels in zip(fits, *jax.device_get(batch), strict=False):
-        real = scores > 0
-        yield Detections(fit.to_original(boxes[real]), scores[real], labels[real])
