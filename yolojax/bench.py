@@ -33,7 +33,10 @@ def main(
     on_cpu = devices.platform() == "cpu"
     flags = {"size": size or (320 if on_cpu else None), "batch": batch or (16 if on_cpu else 32 * jax.device_count())}
     names = [*(model or []), *(more_models or [])] or ONE_A_FAMILY
-    configs = [configure(None, flags | {"model": name, "data.source": "-"}, settings or [])[0] for name in names]
+    configs = [
+        configure(None, flags | {"model": name, "data.source": "-", "pretrained": False}, settings or [])[0]
+        for name in names
+    ]
     networks = [speed.blank_network(config, classes) for config in configs]
 
     dtype = devices.compute_dtype(configs[0].precision)

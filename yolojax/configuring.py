@@ -9,6 +9,7 @@ from etils import epath
 
 from yolojax.config import Config
 from yolojax.errors import UserError
+from yolojax.models.family import ModelSpec
 from yolojax.models.table import family_of
 from yolojax.weights.reading import read_weights
 from yolojax.weights.stored import Weights
@@ -36,10 +37,14 @@ def configure(
 
     init = read_weights(str(chosen["init"]), chosen.get("model")) if chosen.get("init") else None
     model = str(chosen.get("model") or (init and init.spec.name))
-    base = defaults(model, fine_tuning=init is not None) if chosen.pop("defaults", True) else {}
-    if init and init.spec.name == model:
-        base["size"] = init.spec.size
-    config = Config.parse(merged(base, chosen) | {"model": model})
+    chosen["model"], with_defaults = model, chosen.pop("defaults", True)
+    config = Config.parse(chosen)
+    if with_defaults:
+        from_hub = config.pretrained and family_of(model)(ModelSpec(model, config.size, ("",))).hub_trunk
+        base = defaults(model, fine_tuning=bool(init or from_hub))
+        config = Config.parse(
+            merged(base | ({"size": init.spec.size} if init and init.spec.name == model else {}), chosen)
+        )
     if config.data.source is None and not config.data.train:
         raise UserError("name a data set with --data")
     return config, init
@@ -47,7 +52,6 @@ def configure(
 
 def defaults(model: str, fine_tuning: bool = False) -> Values:
     """Every entry of `configs/defaults` whose patterns match the model, in order."""
-    family_of(model)
     values: Values = {}
     for file in sorted(DEFAULTS.glob("*.yaml")):
         for patterns, entry in read_yaml(file).items():

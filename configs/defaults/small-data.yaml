@@ -1,5 +1,6 @@
 # What `--model` gets without a recipe: settings for a few hundred images.
-# Each entry applies to the models that its patterns match, and later entries win. `fine_tuning` applies with --init.
+# Each entry applies to the models that its patterns match, and later entries win.
+# `fine_tuning` applies with --init, or with an ImageNet trunk.
 
 "*":
   batch: 16
@@ -17,7 +18,9 @@
   schedule: {rate: 1.0e-4}
 
 "yolov1-resnet*":
-  optimizer: {rate_factors: {trunk: 0.5}}
+  fine_tuning:  # as is usual in detection, the first stage keeps its ImageNet features
+    freeze: [trunk.stem, trunk.stages.0]
+    optimizer: {rate_factors: {trunk: 0.5}}
 
 "yolov1*-classifier":
   size: 224

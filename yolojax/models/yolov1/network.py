@@ -78,9 +78,13 @@ class YOLOv1(Network):
         return Prediction(boxes.reshape(*confidence.shape, 4), confidence, classes)
 
     def initialise(self, rng: np.random.Generator) -> None:
-        """Start from middling boxes, no confidence and even classes, so that the first steps are tame."""
-        output = self.head.output
-        cell = np.repeat(np.array([0.5, 0, 1 / self.classes], np.float32), [4 * self.boxes, self.boxes, self.classes])
+        """Start from centred boxes, no confidence and even classes, so that the first steps are tame.
+
+        A cell's boxes differ in size: twins would take turns at being responsible, and each learn half a confidence.
+        """
+        output, roots = self.head.output, np.linspace(0, 1, self.boxes + 2)[1:-1]
+        boxes = [(0.5, 0.5, root, root) for root in roots]
+        cell = np.concatenate([*boxes, np.zeros(self.boxes), np.full(self.classes, 1 / self.classes)], dtype=np.float32)
         output.kernel.set_value(output.kernel.get_value() * np.float32(0.1))
         output.bias.set_value(np.resize(cell, output.bias.shape))
 
