@@ -9,4 +9,4 @@ source "$(dirname "$0")/common.sh"
 uv=$root/build/uv/bin/uv
 [[ -x $uv ]] || run python3 -m pip install --quiet --target "$root/build/uv" uv
 [[ -x $python ]] || run "$uv" venv --python 3.12 "$root/.venv"
-run "$uv" pip install --python "$python" --editable "${root}[${options[0]}]" gcsfs # gcsfs opens gs:// paths
+run "$uv" pip install --python "$python" --editable "${root}[${options[0]}]"

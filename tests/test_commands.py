@@ -162,13 +162,14 @@ def test_help_imports_nothing_heavy():
 def test_every_recipe_fits_its_model(recipe):
     config, _ = configure(recipe, {})
     network = build(ModelSpec(config.model, config.size, ("a",), config.options))
-    assert network.LossSettings.parse(config.loss).model_fields_set == config.loss.keys()
+    assert config.size[0] % network.stride == 0
+    assert config.data.train and config.data.val
+    assert config.optimizer.name != "adamw", "the small-data defaults must not leak in"
 
 
 def test_every_model_has_defaults():
-    for model, family in MODELS.items():
+    for model in MODELS:
         config, _ = configure(None, {"model": model, "data.source": "-"})
-        family.LossSettings.parse(config.loss)
         assert config.augment.flip == 0.5
 
 

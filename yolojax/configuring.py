@@ -47,7 +47,13 @@ def configure(
         )
     if config.data.source is None and not config.data.train:
         raise UserError("name a data set with --data")
-    return config, init
+    return with_whole_loss(config), init
+
+
+def with_whole_loss(config: Config) -> Config:
+    """Check the family's loss settings, and fill in those that are left out."""
+    loss = family_of(config.model).LossSettings.parse(config.loss, "loss")
+    return config.model_copy(update={"loss": loss.model_dump(mode="json")})
 
 
 def defaults(model: str, fine_tuning: bool = False) -> Values:

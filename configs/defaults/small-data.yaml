@@ -45,7 +45,11 @@
   loss: {small_objects: true}
 
 "yolov7*":
-  loss: {obj: 1.0, cls: 0.5}
+  schedule: {rate: 2.0e-3}
+  # Small batches of similar objects leave some levels a match or two, whose noise would drown the others.
+  loss: {obj: 1.0, cls: 1.0, equal_matches: true}
+  fine_tuning:
+    schedule: {rate: 1.0e-3}
 
 "yolov7-w6 yolov7-e6 yolov7-d6 yolov7-e6e":
   size: 1280

@@ -21,10 +21,11 @@ ENDLESS_RUN = [*TINY_RUN, "--epochs", 100_000]
 
 
 def wait_for(process, text):
+    said = ""
     for line in process.stdout:
-        if text in line:
+        if text in (said := said + line):
             return
-    pytest.fail(f"the process ended without saying '{text}'")
+    pytest.fail(f"the process ended without saying '{text}':\n{said}")
 
 
 @pytest.fixture(scope="module")

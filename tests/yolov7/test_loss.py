@@ -143,6 +143,13 @@ def test_the_plain_loss_of_a_wide_image_with_smoothed_labels():
     assert terms["obj"] == pytest.approx(0.7 * 32 * 96 / 640**2 * (4 * finest + 1.4 * bce(0, 0)), rel=1e-5)
 
 
+def test_with_equal_matches_a_level_counts_by_its_share_of_them():
+    """Only one of the three levels has matches here, so it takes the weight of all."""
+    arguments = load("ota_tiny")[1]
+    published, equal = (gradients_and_terms(*arguments, LossSettings(equal_matches=on))[1] for on in (False, True))
+    assert_close(equal, {"box": 3 * published["box"], "cls": 3 * published["cls"], "obj": published["obj"]})
+
+
 def test_focal_loss_follows_its_formula_for_soft_targets():
     logits, targets = np.meshgrid(np.linspace(-4, 4, 9), [0, 0.3, 1])
     p = 1 / (1 + np.exp(-logits))

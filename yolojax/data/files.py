@@ -73,8 +73,6 @@ def below(root: str, path: str) -> str:
 def exists(path: str) -> bool:
     try:
         return epath.Path(path).exists()
-    except ImportError:
-        raise BadFile(path, "reading from a bucket needs `pip install gcsfs`") from None
     except OSError as error:
         raise _unreadable(path, error) from None
 

@@ -7,7 +7,7 @@ import yaml
 from etils import epath
 
 from yolojax.config import Config
-from yolojax.configuring import read_yaml
+from yolojax.configuring import read_yaml, with_whole_loss
 from yolojax.errors import UserError
 from yolojax.files import write_whole
 from yolojax.training.packing import within
@@ -37,7 +37,8 @@ def claim(folder: epath.Path, config: Config) -> None:
         raise UserError(f"{folder} holds a finished run but no checkpoint; use another --out, with --init {folder}")
     if not has_checkpoint and not (folder / BEST_WEIGHTS).exists():
         return  # it ended before it had anything to lose
-    differences = list(_differences(Config.parse(stored).model_dump(mode="json"), config.model_dump(mode="json")))
+    earlier = with_whole_loss(Config.parse(stored))  # with defaults for settings that are newer than the run
+    differences = list(_differences(earlier.model_dump(mode="json"), config.model_dump(mode="json")))
     if differences:
         raise UserError(f"{folder} holds a run that differs in {'; '.join(differences)}. Choose another --out.")
 

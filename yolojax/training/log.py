@@ -22,7 +22,7 @@ class Log:
         whole_lines = self.file.read_text().split("\n")[:-1] if self.file.exists() else []
         self.lines = [line for line in map(json.loads, whole_lines) if line["step"] <= first_step]
         self._rewrite()
-        self._board = SummaryWriter(str(folder), purge_step=first_step + 1)
+        self._board = SummaryWriter(str(folder), purge_step=first_step + 1, flush_secs=5)
         columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.MofNCompleteColumn()
         self._bar = bars.Progress(
             *columns,

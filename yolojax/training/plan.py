@@ -38,7 +38,6 @@ class Plan:
 def plan_run(config: Config, init: Weights | None) -> Plan:
     check_batch(config)
     family = family_of(config.model)
-    loss = family.LossSettings.parse(config.loss, "loss")
     inherited = init.spec.options if init and family_of(init.spec.name) is family else {}
     spec = ModelSpec(config.model, config.size, ("",), {**inherited, **config.options})
     build(spec)  # a wrong size or option should not have to wait for the data
@@ -68,8 +67,7 @@ def plan_run(config: Config, init: Weights | None) -> Plan:
         *survey.notes,
     )
     fingerprints = {"data": f"{fingerprint(train)} {fingerprint(val)}", "init": _fingerprint(init) if init else ""}
-    resolved = {"options": dict(spec.options), "loss": loss.model_dump(mode="json"), "fingerprints": fingerprints}
-    config = config.model_copy(update=resolved)
+    config = config.model_copy(update={"options": dict(spec.options), "fingerprints": fingerprints})
     packing = Packing(network, config.freeze, config.optimizer.rate_factors)
     slots = config.data.object_slots or object_slots(tiles.counts, config.augment)
     return Plan(config, spec, network, packing, tiles, slots, val, Timetable(config, len(tiles)))

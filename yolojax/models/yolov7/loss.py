@@ -37,6 +37,7 @@ class LossSettings(Settings):
     focal_gamma: NonNegativeFloat = 0.0  # 0 is plain cross-entropy
     label_smoothing: Annotated[float, Field(ge=0, le=1)] = 0.0
     simota: bool = True  # otherwise every candidate goes to the object that proposed it
+    equal_matches: bool = False  # otherwise each level weighs the same, even one with a single match
 
 
 class Outputs(NamedTuple):
@@ -80,6 +81,8 @@ def head_terms(
     slots = matches.slots[..., None]
     on_level = (slots >= grid.starts[None, None]) & (slots < (grid.starts + grid.counts)[None, None])
     match_weight = (on_level / jnp.maximum(on_level.sum(axis=(0, 1), keepdims=True), 1)).sum(axis=-1)
+    if settings.equal_matches:
+        match_weight = on_level.any(axis=-1) * len(grid.strides) / jnp.maximum(on_level.sum(), 1)
     slot_weight = np.repeat(OBJECTNESS_BALANCE[len(grid.strides)] / grid.counts, grid.counts).astype(np.float32)
     return {
         "box": (match_weight * box).sum(),
