@@ -60,7 +60,7 @@ def run(weights, loaded, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_detection(monkeypatch):
-    monkeypatch.setattr(Engine, "_launch", lambda *_: pytest.fail("the network was run"))
+    monkeypatch.setattr(Engine, "_run", lambda *_: pytest.fail("the network was run"))
 
 
 def image(path, height=40, width=60):

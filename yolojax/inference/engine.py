@@ -67,7 +67,7 @@ class Engine:
         batches, run = chunks(images, batch), functools.partial(self._run, thresholds=thresholds, batch=batch)
         for first in itertools.islice(batches, 1):  # alone, or both threads would compile
             yield from run(first)
-        for found in map_ahead(run, batches, ahead=AT_ONCE, threads=AT_ONCE):
+        for found in map_ahead(run, batches, ahead=AT_ONCE - 1, threads=AT_ONCE):
             yield from found
 
     def detect_one(self, image: Fitted, thresholds: Thresholds) -> Detections:
