@@ -80,7 +80,7 @@ class YOLOv1(Network):
     def initialise(self, rng: np.random.Generator) -> None:
         """Start from centred boxes, no confidence and even classes, so that the first steps are tame.
 
-        A cell's boxes differ in size: twins would take turns at being responsible, and each learn half a confidence.
+        A cell's boxes start at different sizes, so that they can specialise.
         """
         output, roots = self.head.output, np.linspace(0, 1, self.boxes + 2)[1:-1]
         boxes = [(0.5, 0.5, root, root) for root in roots]
