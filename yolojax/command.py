@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
@@ -36,6 +37,10 @@ def run(*commands: Callable[..., Any]) -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception:
+        if not _among_hosts():
+            raise
+        _fail(traceback.format_exc())
 
 
 def _restart_with_huge_pages() -> None:
@@ -48,8 +53,12 @@ def _restart_with_huge_pages() -> None:
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | HUGE_PAGES)
 
 
+def _among_hosts() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+
+
 def _fail(message: str) -> NoReturn:
     print(f"error: {message}", file=sys.stderr, flush=True)
-    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+    if _among_hosts():
         os._exit(1)  # an orderly exit would wait for the other hosts, which are waiting for this one
     raise SystemExit(1)

@@ -66,6 +66,11 @@ def on_leader(function: Callable[[], T]) -> T:
     return result
 
 
+def wait_for_all() -> None:
+    """Before a program's first run: its hosts must connect within seconds, and may be minutes apart."""
+    leaders(np.array(0))
+
+
 def gathered(arrays: T) -> T:
     """Every process's arrays, along a new first axis."""
     if jax.process_count() == 1:

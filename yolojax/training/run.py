@@ -46,12 +46,14 @@ def train(config: Config, init: Weights | None = None) -> int:
         feed = Feed(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident)
         validation = Validation(plan)
         windows = stack.enter_context(contextlib.closing(feed.windows(progress.step)))
+        cluster.wait_for_all()
         first = next(windows)
         decoded = time.perf_counter()
         say(f"Images are {'resident' if resident else 'streamed'}; decoded in {decoded - started:.1f} s.")
 
         arguments = state, first, np.zeros(2, np.int32), plan.timetable.as_array(0), requests.current()
         step = make_step(plan.network, plan.packing, config, plan.slots, mesh).lower(*arguments).compile()
+        cluster.wait_for_all()
         dtype = devices.compute_dtype(config.precision)
         say(f"Compiled in {time.perf_counter() - decoded:.1f} s for {devices.describe()}, {dtype}.")
 
