@@ -9,7 +9,7 @@ import dataclasses
 import json
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,19 @@ FORMAT = 1
 KEPT = 2
 
 
+class _SeparateWrites(ocp.type_handlers.NumpyHandler):
+    """Gives each array an event loop of its own.
+
+    Orbax closes a shared loop at the first failure, and the writes still under way then end in tracebacks.
+    """
+
+    async def serialize(self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None) -> list[Any]:
+        futures: list[Any] = []
+        for value, info, arg in zip(values, infos, args, strict=True):
+            futures += await super().serialize([value], [info], [arg])
+        return futures
+
+
 class Checkpoints:
     def __init__(self, folder: epath.Path, packing: Packing) -> None:
         self.folder, self.packing = folder, packing
@@ -38,8 +51,11 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT, create=False, cleanup_tmp_directories=True, multiprocessing_options=alone
         )
+        arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()))
         handlers = {
-            "state": ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False),
+            "state": ocp.PyTreeCheckpointHandler(
+                multiprocessing_options=alone, use_compression=False, type_handler_registry=arrays
+            ),
             "record": ocp.JsonCheckpointHandler(multiprocessing_options=alone),
         }
         place = folder if is_remote(folder) else folder.resolve()
