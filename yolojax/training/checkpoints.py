@@ -28,10 +28,10 @@ FORMAT = 1
 KEPT = 2
 
 
-class _SeparateWrites(ocp.type_handlers.NumpyHandler):
-    """Gives each array an event loop of its own.
+class _SeparateArrays(ocp.type_handlers.NumpyHandler):
+    """Never has two arrays under way in one event loop.
 
-    Orbax closes a shared loop at the first failure, and the writes still under way then end in tracebacks.
+    Orbax closes the loop at the first failure, and the other reads or writes then end in tracebacks.
     """
 
     async def serialize(self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None) -> list[Any]:
@@ -39,6 +39,12 @@ class _SeparateWrites(ocp.type_handlers.NumpyHandler):
         for value, info, arg in zip(values, infos, args, strict=True):
             futures += await super().serialize([value], [info], [arg])
         return futures
+
+    async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
+        arrays: list[np.ndarray] = []
+        for info, arg in zip(infos, args, strict=True):
+            arrays += await super().deserialize([info], [arg])
+        return arrays
 
 
 class Checkpoints:
@@ -51,7 +57,7 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT, create=False, cleanup_tmp_directories=True, multiprocessing_options=alone
         )
-        arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()))
+        arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateArrays()))
         handlers = {
             "state": ocp.PyTreeCheckpointHandler(
                 multiprocessing_options=alone, use_compression=False, type_handler_registry=arrays
