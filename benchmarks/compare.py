@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repeated import write_repeated
+
+from yolojax import command
 
 HERE = Path(__file__).parent
 
@@ -72,9 +75,9 @@ def measure(row: Row, options: argparse.Namespace, scratch: Path) -> dict[str, A
         folder = scratch / label.replace(" ", "-")
         folder.mkdir()
         python = sys.executable if side == "ours" else options.peer_python
-        ran = subprocess.run(
-            [python, HERE / f"side_{side}.py", json.dumps(job)], cwd=folder, capture_output=True, text=True
-        )
+        as_in_train = command.HUGE_PAGES | command.PLAIN_OPENCV if (side, row.task) == ("ours", "feed") else {}
+        arguments = [python, HERE / f"side_{side}.py", json.dumps(job)]
+        ran = subprocess.run(arguments, cwd=folder, env=os.environ | as_in_train, capture_output=True, text=True)
         failure = {"failed": (ran.stdout + ran.stderr)[-2000:]}
         results[label] = failure if ran.returncode else json.loads((folder / "result.json").read_text())
         print(row.name, label, results[label], flush=True)

@@ -12,6 +12,7 @@ import typer
 from yolojax.errors import UserError
 
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+PLAIN_OPENCV = {"OPENCV_FOR_THREADS_NUM": "1"}  # each image has a thread already, and OpenCV's own would only spin
 WEIGHTS_HELP = "A run folder, or a .safetensors, .pt or Darknet .weights file."
 DATA_HELP = "A folder, data.yaml or COCO JSON file; tfds:voc/2007; shapes or shapes-dense."
 Size = Annotated[str | None, typer.Option(metavar="N|HxW", help="Input size: one side, or height x width.")]
@@ -30,6 +31,7 @@ def application(*commands: Callable[..., Any]) -> typer.Typer:
 def run(*commands: Callable[..., Any]) -> None:
     """Run a command. What the user can put right ends as one line and status 1."""
     _restart_with_huge_pages()
+    os.environ.update(PLAIN_OPENCV | os.environ)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax narrates, with tracebacks, what we report ourselves
     try:
         application(*commands)()

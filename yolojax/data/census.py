@@ -26,7 +26,7 @@ def counts(dataset: Dataset) -> dict[str, Any]:
         "images": len(samples),
         "boxes": len(labels),
         "background_images": sum(not len(sample.labels) for sample in samples),
-        "difficult_or_crowd": sum(int((sample.difficult | sample.crowd).sum()) for sample in samples),
+        "difficult_or_crowd": sum(int((~sample.counted).sum()) for sample in samples),
         "most_boxes_an_image": max((len(sample.labels) for sample in samples), default=0),
         "box_side_percentiles": dict(zip(map(str, PERCENTILES), spread, strict=False)),
         "per_class": dict(

@@ -32,6 +32,11 @@ class Sample:
     crowd: Bool[np.ndarray, "n"]
     areas: Float[np.ndarray, "n"]  # COCO's own where given: they decide small, medium and large
 
+    @property
+    def counted(self) -> Bool[np.ndarray, "n"]:
+        """The objects that a detector is trained on and has to find: as in the originals, not difficult or crowds."""
+        return ~(self.difficult | self.crowd)
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -53,7 +53,7 @@ class Feed:
             self._resident = self._load(np.arange(len(tiles) + -len(tiles) % mesh.size) % len(tiles))
             self._select = jax.jit(_select, out_shardings=devices.split(mesh))
         else:
-            tiles.cache_bytes = int(HOST_CACHE_SHARE * devices.host_memory())
+            self.tiles = tiles.caching(int(HOST_CACHE_SHARE * devices.host_memory()))
 
     def windows(self, first_step: int) -> Generator[Tile]:
         numbers = itertools.count(first_step // self.depth)

@@ -1,5 +1,6 @@
 """Fitting an image into a network's input, by letterbox or by stretching, and mapping boxes there and back."""
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -9,6 +10,7 @@ from jaxtyping import Float, UInt8
 from yolojax.data.dataset import Picture
 
 GREY = 114
+TRIMMED_SHARES = (0.6, 0.75, 1)  # of a side, for 16:9 and 4:3. Few, since each shape costs a compilation.
 
 
 class Fit(NamedTuple):
@@ -25,6 +27,15 @@ class Fit(NamedTuple):
         ratio = min(size[0] / original[0], size[1] / original[1])
         return cls(original, (max(round(original[0] * ratio), 1), max(round(original[1] * ratio), 1)), size)
 
+    def trimmed(self, stride: int) -> "Fit":
+        """The image at the same scale, with less padding."""
+
+        def enough(needed: int, side: int) -> int:
+            lengths = (math.ceil(share * side / stride) * stride for share in TRIMMED_SHARES)
+            return next(length for length in lengths if length >= needed)
+
+        return self._replace(size=(enough(self.scaled[0], self.size[0]), enough(self.scaled[1], self.size[1])))
+
     @property
     def frame(self) -> tuple[int, int, int, int]:
         """The image's box in the input: centred, with the padding before it rounded down."""
@@ -32,6 +43,11 @@ class Fit(NamedTuple):
         return left, top, left + self.scaled[1], top + self.scaled[0]
 
     def pixels(self, picture: Picture) -> UInt8[np.ndarray, "h w 3"]:
+        canvas = np.empty((*self.size, 3), np.uint8)
+        self.draw(picture, canvas)
+        return canvas
+
+    def draw(self, picture: Picture, canvas: UInt8[np.ndarray, "h w 3"]) -> None:
         image = picture.read(at_least=self.scaled)
         height, width = self.scaled
         # Published weights were trained on plain bilinear resizing, which skips pixels beyond a factor of 2.
@@ -41,8 +57,8 @@ class Fit(NamedTuple):
         if image.shape[:2] != self.scaled:
             image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
         left, top, right, bottom = self.frame
-        margins = (top, self.size[0] - bottom, left, self.size[1] - right)
-        return cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+        canvas[:top] = canvas[bottom:] = canvas[:, :left] = canvas[:, right:] = GREY
+        canvas[top:bottom, left:right] = image
 
     def to_input(self, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:
         return (boxes * self._scale + self.frame[:2] * 2).astype(np.float32)

@@ -80,15 +80,20 @@ def decode(
     """RGB, turned as `header` says. A JPEG is shrunk by 2, 4 or 8 while it is decoded, if `at_least` allows."""
     import cv2
 
-    flags = cv2.IMREAD_COLOR
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     if at_least and encoded.startswith(JPEG_START):
-        reduced = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
+        # The flags named for greyscale set the factor alone.
+        reduced = {
+            8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+            4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+            2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+        }
         spare = min(side // max(wanted, 1) for side, wanted in zip(header.upright, at_least, strict=True))
-        flags = next((flag for factor, flag in reduced.items() if factor <= spare), flags)
-    bgr = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    if bgr is None:
+        flags |= next((flag for factor, flag in reduced.items() if factor <= spare), 0)
+    pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
+    if pixels is None:
         raise BadFile(name, "the image is broken or truncated, and cannot be decoded")
-    return _turned(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr), header.turn)
+    return _turned(pixels, header.turn)
 
 
 def _turned(pixels: UInt8[np.ndarray, "a b 3"], turn: Turn) -> UInt8[np.ndarray, "h w 3"]:

@@ -1,5 +1,6 @@
 """A data set as arrays of one shape: each image fitted to the input, with its objects padded."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -19,16 +20,16 @@ class Tile(NamedTuple):
 
 
 class Tiles:
-    """Decodes on demand, and keeps the first `cache_bytes` of pixels so as to decode those only once."""
+    """Decodes on demand."""
 
-    def __init__(self, dataset: Dataset, size: tuple[int, int], letterbox: bool, cache_bytes: int = 0) -> None:
-        self.samples, self.size, self.cache_bytes = dataset.samples, size, cache_bytes
+    def __init__(self, dataset: Dataset, size: tuple[int, int], letterbox: bool) -> None:
+        self.samples, self.size = dataset.samples, size
         self.fits = [Fit.of((sample.height, sample.width), size, letterbox) for sample in self.samples]
-        # As in the originals, difficult and crowd boxes are not trained on.
-        self._taught = [~(sample.difficult | sample.crowd) for sample in self.samples]
+        self._taught = [sample.counted for sample in self.samples]
         self.counts = np.array([np.count_nonzero(taught) for taught in self._taught])
         self.bytes_each = size[0] * size[1] * 3
         self._cache: dict[int, np.ndarray] = {}
+        self._cache_slots = 0
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -43,16 +44,25 @@ class Tiles:
     def all_boxes(self) -> list[Float[np.ndarray, "_m 4"]]:
         return [self.boxes(index) for index in range(len(self))]
 
+    def caching(self, cache_bytes: int) -> "Tiles":
+        """The same tiles, which keep as many images as fit, so as to decode those only once."""
+        tiles = copy.copy(self)
+        tiles._cache, tiles._cache_slots = {}, min(cache_bytes // self.bytes_each, len(self))
+        return tiles
+
+    def fill_cache(self) -> None:
+        list(map_ahead(self.pixels, range(self._cache_slots), ahead=4 * CORES))
+
     def pixels(self, index: int) -> UInt8[np.ndarray, "h w 3"]:
         pixels = self._cache.get(index)
         if pixels is None:
             pixels = self.fits[index].pixels(self.samples[index].picture)
-            if (len(self._cache) + 1) * self.bytes_each <= self.cache_bytes:
+            if self._has_room():
                 self._cache[index] = pixels
         return pixels
 
-    def fill_cache(self) -> None:
-        list(map_ahead(self.pixels, range(min(len(self), self.cache_bytes // self.bytes_each)), ahead=4 * CORES))
+    def _has_room(self) -> bool:
+        return len(self._cache) < self._cache_slots
 
     def stack(self, indices: Int[np.ndarray, "..."]) -> Tile:
         """With the shape of `indices` as the leading axes."""
@@ -69,7 +79,11 @@ class Tiles:
         def fill(first: int) -> None:
             for place in places[first::CORES]:
                 index = int(indices[place])
-                tiles.pixels[place], tiles.frame[place] = self.pixels(index), self.fits[index].frame
+                if index in self._cache or self._has_room():
+                    tiles.pixels[place] = self.pixels(index)
+                else:
+                    self.fits[index].draw(self.samples[index].picture, np.asarray(tiles.pixels[place]))
+                tiles.frame[place] = self.fits[index].frame
                 tiles.boxes[place][: self.counts[index]] = self.boxes(index)
                 tiles.labels[place][: self.counts[index]] = self.samples[index].labels[self._taught[index]]
 

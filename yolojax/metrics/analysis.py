@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.detections import Detections
 from yolojax.metrics.breakdown import KINDS, error_breakdown, mean_shares
-from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, counted, overlaps, select, voc_outcomes
+from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, overlaps, select, voc_outcomes
 from yolojax.metrics.precision import Curve, class_curves, object_counts, pooled
 
 BACKGROUND = -1  # the last row and column of the confusion matrix
@@ -98,7 +98,7 @@ def _label_pairs(sample: Sample, found: Detections) -> Int[np.ndarray, "_ 2"]:
 
     Matches within a class come first, then those of the best detection, then the larger overlap.
     """
-    boxes, labels = sample.boxes[counted(sample)], sample.labels[counted(sample)]
+    boxes, labels = sample.boxes[sample.counted], sample.labels[sample.counted]
     overlap = overlaps(found.boxes, boxes)
     rows, columns = np.nonzero(overlap >= MIN_IOU)
     detected_as, unmatched = np.full(len(labels), BACKGROUND), np.ones(len(found), bool)

@@ -1,6 +1,8 @@
 """COCO's twelve numbers for each class, from faster-coco-eval."""
 
-from collections.abc import Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from yolojax.data.dataset import Dataset
 from yolojax.detections import Detections
 from yolojax.metrics.matching import areas
 from yolojax.metrics.precision import pooled, rankings, rows_by_value
+from yolojax.prefetch import CORES, map_ahead
 
 NUMBERS = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -31,20 +34,28 @@ def coco_numbers(dataset: Dataset, found: Sequence[Detections]) -> dict[int, dic
     sizes = np.concatenate([np.where(sample.difficult, -1, sample.areas) for sample in samples])
     object_rows = rows_by_value(np.concatenate([sample.labels for sample in samples]), len(dataset.classes))
 
-    numbers = {}
-    for label, _, rows in rankings(dataset, found):
-        own = object_rows[label]
-        numbers[label] = _evaluate(
+    def for_class(ranking: tuple[int, int, Int[np.ndarray, "_"]]) -> tuple[int, dict[str, float]]:
+        label, _, rows = ranking
+        own, proposed = object_rows[label], detections.boxes[rows]
+        return label, _evaluate(
             _annotations(images[own], boxes[own], sizes[own], "iscrowd", crowd[own]),
-            _annotations(
-                detection_images[rows],
-                detections.boxes[rows],
-                areas(detections.boxes[rows]),
-                "score",
-                detections.scores[rows],
-            ),
+            _annotations(detection_images[rows], proposed, areas(proposed), "score", detections.scores[rows]),
         )
-    return numbers
+
+    with _collector_paused():
+        return dict(map_ahead(for_class, rankings(dataset, found), ahead=CORES))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The library needs a dictionary for each detection. Searching those for cycles would take half of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def corner_and_size(boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:

@@ -12,11 +12,6 @@ COCO_IOUS = np.linspace(0.5, 0.95, 10)
 COCO_LIMIT = 100  # detections of one class in one image
 
 
-def counted(sample: Sample) -> Bool[np.ndarray, "m"]:
-    """The objects that a detector has to find."""
-    return ~(sample.difficult | sample.crowd)
-
-
 def select(found: Detections, rows: Int[np.ndarray, "_"] | Bool[np.ndarray, "_"]) -> Detections:
     return Detections(found.boxes[rows], found.scores[rows], found.labels[rows])
 
@@ -69,7 +64,7 @@ def coco_outcomes(sample: Sample, found: Detections) -> Int[np.ndarray, "n 10"]:
     It prefers objects that count, and the later of two equals. A crowd is always free.
     """
     overlap = same_class_overlaps(sample, found)
-    ignored, crowd = ~counted(sample), sample.crowd.tolist()
+    ignored, crowd = ~sample.counted, sample.crowd.tolist()
     rows, columns = np.nonzero(overlap >= MIN_IOU)
     order = np.lexsort((-columns, -overlap[rows, columns], ignored[columns], rows))
     rows, columns = rows[order], columns[order]

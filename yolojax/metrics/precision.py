@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from yolojax.data.dataset import Dataset
 from yolojax.detections import Detections
-from yolojax.metrics.matching import IGNORED, RIGHT, counted
+from yolojax.metrics.matching import IGNORED, RIGHT
 
 VOC07_RECALLS = np.arange(11) / 10
 COCO_RECALLS = np.linspace(0, 1, 101)
@@ -40,7 +40,7 @@ class Curve:
 
 
 def object_counts(dataset: Dataset) -> Int[np.ndarray, "classes"]:
-    labels = np.concatenate([sample.labels[counted(sample)] for sample in dataset.samples])
+    labels = np.concatenate([sample.labels[sample.counted] for sample in dataset.samples])
     return np.bincount(labels, minlength=len(dataset.classes))
 
 

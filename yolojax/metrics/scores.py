@@ -10,7 +10,7 @@ import numpy as np
 from yolojax.data.dataset import Dataset
 from yolojax.detections import Detections
 from yolojax.metrics.coco import NUMBERS, coco_numbers
-from yolojax.metrics.matching import COCO_LIMIT, coco_outcomes, counted, voc_outcomes
+from yolojax.metrics.matching import COCO_LIMIT, coco_outcomes, voc_outcomes
 from yolojax.metrics.precision import COCO_RECALLS, VOC07_RECALLS, Curve, class_curves, object_counts, rankings
 
 CLASS_SCORES = ("ap", "ap50", "voc07_ap", "voc_ap")
@@ -64,7 +64,7 @@ def _in_id_order(dataset: Dataset, found: Sequence[Detections]) -> tuple[Dataset
 
 def _share_beyond_limit(dataset: Dataset) -> float:
     """The share of objects that even a perfect detector misses, under COCO's limit on detections."""
-    counts = np.concatenate([np.unique_counts(sample.labels[counted(sample)]).counts for sample in dataset.samples])
+    counts = np.concatenate([np.unique_counts(sample.labels[sample.counted]).counts for sample in dataset.samples])
     return float(np.maximum(counts - COCO_LIMIT, 0).sum() / max(counts.sum(), 1))
 
 

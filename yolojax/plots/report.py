@@ -9,7 +9,7 @@ from etils import epath
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.detections import Detections
 from yolojax.metrics.analysis import Analysis
-from yolojax.metrics.matching import counted, select
+from yolojax.metrics.matching import select
 from yolojax.plots.charts import breakdown_chart, confusion_chart, f1_chart, precision_recall_chart
 from yolojax.plots.draw import CELL_SIDE, Image, draw, resized, save_image, sheet
 from yolojax.plots.figures import save_figure
@@ -51,6 +51,6 @@ def _truth_and_found(sample: Sample, found: Detections, dataset: Dataset) -> lis
     image = sample.picture.read(at_least=(math.ceil(sample.height * scale), math.ceil(sample.width * scale)))
     image = resized(image, CELL_SIDE / max(image.shape[:2]))
     return [
-        draw(image, sample.boxes[counted(sample)] * scale, sample.labels[counted(sample)], dataset.classes),
+        draw(image, sample.boxes[sample.counted] * scale, sample.labels[sample.counted], dataset.classes),
         draw(image, found.boxes * scale, found.labels, dataset.classes, found.scores),
     ]

@@ -32,7 +32,8 @@ class Validation:
     def __init__(self, plan: Plan) -> None:
         self.dataset, self.network, self.precision = plan.val, plan.network, plan.config.precision
         share = replace(plan.val, samples=plan.val.samples[jax.process_index() :: jax.process_count()])
-        self.tiles = Tiles(share, plan.spec.size, plan.network.letterbox, int(CACHE_SHARE * devices.host_memory()))
+        tiles = Tiles(share, plan.spec.size, plan.network.letterbox)
+        self.tiles = tiles.caching(int(CACHE_SHARE * devices.host_memory()))
         self.tiles.fill_cache()  # so that a broken image shows before any training
         self.found: list[Detections] = []
         self._engine: Engine | None = None
