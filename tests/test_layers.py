@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from yolojax import devices
 from yolojax.models import ops
 from yolojax.models.arrays import arrays_of, initialised
 from yolojax.models.batch_norm import normalise
@@ -28,28 +29,49 @@ def assert_same_with_gradients(fast, plain, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("size", "stride", "groups", "sides"),
-    [(1, 1, 1, (6, 8)), (1, 2, 1, (6, 7)), (3, 1, 1, (5, 8)), (3, 1, 4, (6, 8)), (3, 2, 1, (7, 8)), (7, 2, 1, (10, 9))],
+    ("size", "stride", "groups", "shape"),
+    [
+        *[(1, 1, 1, (6, 8, 8)), (1, 2, 1, (6, 7, 8)), (3, 1, 1, (5, 8, 8)), (3, 1, 4, (6, 8, 8))],
+        *[(3, 2, 1, (7, 8, 8)), (3, 2, 1, (8, 7, 8)), (7, 2, 1, (10, 9, 8))],
+        *[(3, 1, 1, (5, 8, 3)), (3, 2, 1, (7, 8, 3)), (7, 2, 1, (10, 12, 3)), (3, 2, 1, (6, 6, 3))],
+    ],
 )
-def test_convolution(size, stride, groups, sides):
+def test_convolution(size, stride, groups, shape):
     def plain(x, kernel):
         padding, layout = [(size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layout, groups)
 
-    arguments = random(2, *sides, 8), random(size, size, 8 // groups, 12, seed=1)
+    arguments = random(2, *shape), random(size, size, shape[2] // groups, 12, seed=1)
     assert_same_with_gradients(lambda x, kernel: ops.convolve(x, kernel, stride, groups), plain, *arguments)
 
 
+@pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (3, 2, 1), (5, 1, 2)])
+def test_max_pool_gives_ties_to_the_first(size, stride, pad):
+    def plain(x):
+        pads = (0, 0), (pad, pad), (pad, pad), (0, 0)
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), pads)
+
+    with_ties = random(2, 7, 10, 4).round()
+    np.testing.assert_array_equal(ops.max_pool(with_ties, size, stride), plain(with_ties))
+    assert_same_with_gradients(lambda x: ops.max_pool(x, size, stride), plain, with_ties)
+
+
+def test_softplus():
+    assert_same_with_gradients(ops.softplus, jax.nn.softplus, 30 * random(100))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("ours", "theirs"), [(ops.silu, jax.nn.silu), (ops.leaky, lambda x: jax.nn.leaky_relu(x, 0.1))]
 )
-def test_batch_norm(ours, theirs):
+def test_batch_norm(ours, theirs, platform):
     def plain(x, scale, bias):
         unit = jax.nn.standardize(x, (0, 1, 2), epsilon=1e-3)
         return theirs(unit * scale[None, None, None] + bias[None, None, None])
 
     arguments = 2 * random(3, 4, 5, 6) + 1, random(6, seed=1), random(6, seed=2)
-    assert_same_with_gradients(lambda *own: normalise(*own, 1e-3, ours)[0], plain, *arguments)
+    with devices.writing_for(platform):
+        assert_same_with_gradients(lambda *own: normalise(*own, 1e-3, ours)[0], plain, *arguments)
 
 
 def test_running_statistics_take_the_unbiased_variance_and_stay_float32():

@@ -11,16 +11,28 @@ import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+# `with writing_for("gpu")` traces programs as on that platform. It is part of the key of jit's caches.
+writing_for = jax.make_user_context()
+
 
 def platform() -> str:
     """`cpu`, `gpu` or `tpu`. A few operations are written differently for each."""
-    return jax.default_backend()
+    return writing_for.value or jax.default_backend()
 
 
 def compute_dtype(precision: str = "auto") -> np.dtype:
     if precision == "auto":
         precision = "float32" if platform() == "cpu" else "bfloat16"
     return jnp.dtype(precision)
+
+
+def compiler_options() -> dict[str, str]:
+    if platform() != "cpu":
+        return {}
+    return {
+        "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # the programs run no slower for it
+        "xla_disable_hlo_passes": "cse_barrier_expander",  # or JAX 0.10 fuses across an `optimization_barrier`
+    }
 
 
 def batch_mesh(devices: Sequence[Any] | None = None) -> Mesh:

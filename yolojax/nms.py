@@ -34,10 +34,8 @@ def suppress(
 
     Candidates are taken a block at a time, best first, so the work follows what the image holds.
     """
-    labels = jnp.broadcast_to(jnp.arange(scores.shape[1])[None], scores.shape)
-    if not multi_label:
-        scores, labels = scores.max(1, keepdims=True), scores.argmax(1, keepdims=True)
-    block = min(block, scores.size)
+    entries = scores if multi_label else scores.max(1, keepdims=True)
+    block = min(block, entries.size)
 
     def unfinished(state: tuple) -> Bool[Array, ""]:
         waiting, kept, taken = state
@@ -46,11 +44,11 @@ def suppress(
     def take_block(state: tuple) -> tuple:
         waiting, kept, taken = state
         rows, columns = _best_pairs(waiting, block)
-        candidates = Ranked(boxes[rows], waiting[rows, columns], labels[rows, columns])
+        candidates = Ranked(boxes[rows], waiting[rows, columns], columns if multi_label else scores[rows].argmax(1))
         return waiting.at[rows, columns].set(-1), _extended(kept, candidates, most_iou), taken + block
 
     nothing = Ranked(jnp.zeros((limit, 4)), jnp.full(limit, -1.0), jnp.zeros(limit, int))
-    return jax.lax.while_loop(unfinished, take_block, (jnp.where(scores > least_score, scores, -1), nothing, 0))[1]
+    return jax.lax.while_loop(unfinished, take_block, (jnp.where(entries > least_score, entries, -1), nothing, 0))[1]
 
 
 def _best_pairs(scores: Float[Array, "p c"], count: int) -> tuple[Int[Array, "k"], Int[Array, "k"]]:

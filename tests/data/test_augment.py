@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 
 from tests.strategies import seeds
-from yolojax import devices
 from yolojax.config import Augment
+from yolojax.data.augment import geometry, resample
 from yolojax.data.augment.batch import augment, object_slots, window_depth
 from yolojax.data.augment.colour import draw_gains, scale_hsv
 from yolojax.data.dataset import Dataset, Sample
@@ -48,14 +48,14 @@ def window(seed, settings, letterbox=True):
 
 
 @functools.cache
-def compiled(settings, slots, platform):
+def compiled(settings, slots):
     return jax.jit(
         lambda tiles, step, seed, mosaic: augment(tiles, step, jax.random.key(seed), mosaic, settings, slots)
     )
 
 
 def augmented(tiles, settings, seed=0, step=0, mosaic=True, slots=40):
-    return jax.device_get(compiled(settings, slots, devices.platform())(tiles, step, seed, mosaic))
+    return jax.device_get(compiled(settings, slots)(tiles, step, seed, mosaic))
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -92,7 +92,7 @@ def test_closing_the_mosaic_leaves_each_steps_own_sample_and_compiles_nothing():
         np.testing.assert_array_equal(
             augmented(tiles, settings, step=step, mosaic=False).images, tiles.pixels[:, step % 8]
         )
-    assert compiled(settings, 40, "cpu")._cache_size() == 1
+    assert compiled(settings, 40)._cache_size() == 1
 
 
 def test_mixup_blends_two_images_and_keeps_the_objects_of_both():
@@ -115,11 +115,14 @@ def test_slots_follow_the_data():
     assert object_slots(np.array([1] * 100_000 + [90]), Augment()) == 96
 
 
-def test_the_matrix_products_of_tpus_draw_what_the_gather_draws(monkeypatch):
-    tiles = window(2, SETTINGS["nine"])
-    gathered = augmented(tiles, SETTINGS["nine"]).images
-    monkeypatch.setattr(devices, "platform", lambda: "tpu")
-    np.testing.assert_allclose(augmented(tiles, SETTINGS["nine"]).images, gathered, atol=0.05)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_matrix_products_of_tpus_draw_what_the_gather_draws(seed):
+    tiles, chosen = window(seed, SETTINGS["nine"]), np.arange(9) % 8
+    draws = np.random.default_rng(seed).random(geometry.DRAWS, np.float32)
+    frames, size, draws, mosaic = map(jnp.asarray, (tiles.frame[0, chosen], np.float32(SIZE[::-1]), draws, True))
+    arguments = jax.device_put((tiles.pixels[0], chosen, geometry.place(frames, size, draws, mosaic, SETTINGS["nine"])))
+    gathered = resample.by_gather(*arguments)
+    np.testing.assert_allclose(resample.by_products(*arguments), gathered, atol=0.05)
     assert (gathered != GREY).any()
 
 

@@ -12,13 +12,8 @@ from tests.strategies import seeds
 from yolojax import devices
 from yolojax.configuring import configure
 from yolojax.inference.engine import Engine
-from yolojax.models.arrays import arrays_of, folded, initialised
+from yolojax.models.arrays import folded, initialised
 from yolojax.training import speed
-from yolojax.training.optimizer import initial_state
-from yolojax.training.packing import Packing
-from yolojax.training.requests import Requests
-from yolojax.training.schedule import Timetable
-from yolojax.training.step import make_step
 
 SGD = ("optimizer.name=sgd", "augment.mosaic=1")  # Adam would magnify rounding wherever a gradient is near zero
 
@@ -28,10 +23,7 @@ def stepper(*assignments, model="yolov1-mini", size=32, count=4):
     """The network, the jitted step, and its arguments on the host."""
     config, _ = configure(None, {"model": model, "size": size, "batch": 8, "data.source": "-"}, assignments)
     network, mesh = initialised(speed.blank_network(config, 3), 0), devices.batch_mesh(jax.devices()[:count])
-    packing = Packing(network, config.freeze)
-    state = initial_state(arrays_of(network), packing, config.optimizer)
-    rest = np.zeros(2, np.int32), Timetable(config, 800).as_array(50), Requests(mesh, math.inf).current()
-    return network, make_step(network, packing, config, 16, mesh), (state, speed._made_up_window(config), *rest)
+    return network, *speed.made_up_step(config, network, mesh)
 
 
 def stepped(*assignments, seed_and_step=(0, 0), **options):
@@ -72,11 +64,9 @@ def test_bfloat16_follows_float32_and_keeps_float32_state():
 
 
 @pytest.fixture
-def as_on_tpu(monkeypatch):
-    monkeypatch.setattr(devices, "platform", lambda: "tpu")
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+def as_on_tpu():
+    with devices.writing_for("tpu"):
+        yield
 
 
 @pytest.mark.parametrize(

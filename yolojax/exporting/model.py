@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from yolojax import devices
 from yolojax.inference.engine import Thresholds
 from yolojax.models.family import ModelSpec, Network
 from yolojax.nms import suppress
@@ -28,7 +29,8 @@ class Model:
     def propose(self, image: Float[Array, "h w 3"]) -> Outputs:
         """For one image in RGB 0..255. Each format adds the batch axis, so no network meets one of unknown length."""
         network = jax.tree.map(jnp.asarray, self.network)
-        boxes, scores = network.decode(network(image[None]))
+        with devices.writing_for("gpu"):  # plain convolutions, which every runtime has its own way with
+            boxes, scores = network.decode(network(image[None]))
         return {"boxes": boxes[0], "scores": scores[0]}
 
     def suppressed(self, candidates: Outputs) -> Outputs:

@@ -4,26 +4,19 @@ Each ends at a primitive whose operands show what came before. The general rules
 would make a runtime leave its fast layout for maps at almost every layer.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from yolojax.exporting.onnx_graph import Graph, Operand, Shape, Value
 
 
-def idiom(
-    graph: Graph, primitive: str, shape: Shape, operands: Sequence[Operand], parameters: Mapping[str, Any]
-) -> Value | None:
+def idiom(graph: Graph, primitive: str, shape: Shape, operands: Sequence[Operand]) -> Value | None:
     match primitive, *operands:
         case "max", Value() as x, np.ndarray() as floor if _number(floor) == 0:
             return Value(graph.node("Relu", x.name), shape, x.order)
         case "select_n", Value(primitive="gt") as condition, Value(primitive="mul") as scaled, Value() as x:
             return _leaky(graph, condition, scaled, x)
-        case "dot_general", Value() as rows, np.ndarray(ndim=2) as kernel:
-            return _pointwise(graph, shape, rows, kernel, parameters["dimension_numbers"])
-        case "reduce_max", Value() as blocks if tuple(parameters["axes"]) == (2, 4):
-            return _block_maximum(graph, shape, blocks)
         case "reshape", Value(primitive="broadcast_in_dim", operands=(Value() as spread,)) as repeated:
             return _upsampled(graph, shape, spread, repeated)
     return None
@@ -38,22 +31,6 @@ def _leaky(graph: Graph, condition: Value, scaled: Value, x: Value) -> Value | N
     (tested, bound), (slope, multiplied) = condition.operands, scaled.operands
     if tested is multiplied is x and _number(bound) == 0 and _number(slope) is not None:
         return Value(graph.node("LeakyRelu", x.name, alpha=_number(slope)), x.shape, x.order)
-    return None
-
-
-def _pointwise(graph: Graph, shape: Shape, rows: Value, kernel: np.ndarray, dimension_numbers: Any) -> Value | None:
-    """A map's pixels times a matrix: a 1×1 convolution."""
-    x, over_last_axis = rows.origin, (((len(rows.shape) - 1,), (0,)), ((), ()))
-    if not x.is_map or x.shape[-1] != len(kernel) or dimension_numbers != over_last_axis:
-        return None
-    return graph.reshaped(graph.on_map("Conv", x, (*x.shape[:3], shape[-1]), kernel.T[:, :, None, None]), shape)
-
-
-def _block_maximum(graph: Graph, shape: Shape, blocks: Value) -> Value | None:
-    """The maximum of each block of a map: a pool whose windows do not overlap."""
-    match blocks.shape:
-        case 1, h, tall, w, wide, c if blocks.origin.shape == (1, h * tall, w * wide, c):
-            return graph.on_map("MaxPool", blocks.origin, shape, kernel_shape=(tall, wide), strides=(tall, wide))
     return None
 
 

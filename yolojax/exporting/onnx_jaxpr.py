@@ -37,5 +37,5 @@ def _results(graph: Graph, equation: JaxprEqn, operands: list[Operand]) -> list[
     if name not in RULES:
         raise Unsupported(f"the JAX primitive '{name}'")
     shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
-    result = idiom(graph, name, shape, operands, parameters) or RULES[name](graph, shape, *operands, **parameters)
+    result = idiom(graph, name, shape, operands) or RULES[name](graph, shape, *operands, **parameters)
     return result if isinstance(result, list) else [replace(result, primitive=name, operands=tuple(operands))]

@@ -59,6 +59,8 @@ class Detector:
         self.thresholds = Thresholds(score, iou, limit=options.limit)
         devices.prepare()
         self.engine = Engine(network, options.precision)
+        # Only where each device takes one image: a batch needs one shape.
+        self._trims = self.engine.batch_size(self.size) == self.engine.mesh.size
 
     def __call__(self, images: Image | Iterable[Image]) -> list[Found]:
         """One result for each path or uint8 RGB array."""
@@ -87,6 +89,7 @@ class Detector:
     def _fitted(self, image: Image) -> tuple[ImageFile | ImageArray, Fitted]:
         picture = ImageFile(image) if isinstance(image, str | os.PathLike) else ImageArray(np.asarray(image))
         fit = Fit.of(picture.size(), self.size, self.network.letterbox)
+        fit = fit.trimmed(self.network.stride) if self._trims else fit
         return picture, (fit, fit.pixels(picture))
 
     def _found(self, found: Detections, picture: ImageFile | ImageArray) -> Found:

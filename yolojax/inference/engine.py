@@ -37,14 +37,16 @@ class Thresholds(NamedTuple):
 
 
 class Engine:
-    """Compiles for two batch sizes only: one image, and a full batch."""
+    """Compiles, for each input size, for two batch sizes only: one image, and a full batch."""
 
     def __init__(self, network: Network, precision: str = "auto") -> None:
         self.dtype = devices.compute_dtype(precision)
         self.mesh = devices.batch_mesh(jax.local_devices())
         self._graph, state = nnx.split(network)
         self._structure = jax.tree.structure(state)
-        self._compiled = jax.jit(self._detect, static_argnames=("multi_label", "limit"))
+        self._compiled = jax.jit(
+            self._detect, static_argnames=("multi_label", "limit"), compiler_options=devices.compiler_options()
+        )
         self.load(network)
 
     def load(self, network: Network) -> None:
@@ -54,7 +56,7 @@ class Engine:
 
     def batch_size(self, size: tuple[int, int]) -> int:
         """A CPU gains nothing from a batch that outgrows its cache."""
-        pixels = 160 * 160 * 8 if devices.platform() == "cpu" else 640 * 640 * ACCELERATOR_BATCH
+        pixels = 320 * 320 if devices.platform() == "cpu" else 640 * 640 * ACCELERATOR_BATCH
         return min(max(pixels // (size[0] * size[1]), 1), ACCELERATOR_BATCH) * self.mesh.size
 
     def detect_all(self, tiles: Tiles, thresholds: Thresholds) -> list[Detections]:
@@ -64,10 +66,10 @@ class Engine:
 
     def detect(self, images: Iterable[Fitted], thresholds: Thresholds, batch: int) -> Iterator[Detections]:
         """In order. Two batches are under way at once, which fills the gaps that each leaves on a device or a core."""
-        batches, run = chunks(images, batch), functools.partial(self._run, thresholds=thresholds, batch=batch)
-        for first in itertools.islice(batches, 1):  # alone, or both threads would compile
-            yield from run(first)
-        for found in map_ahead(run, batches, ahead=AT_ONCE - 1, threads=AT_ONCE):
+        alike = itertools.groupby(images, lambda image: image[0].size)
+        batches = (chunk for _, run in alike for chunk in chunks(run, batch))
+        detect_batch = functools.partial(self._run, thresholds=thresholds, batch=batch)
+        for found in map_ahead(detect_batch, batches, ahead=AT_ONCE - 1, threads=AT_ONCE):
             yield from found
 
     def detect_one(self, image: Fitted, thresholds: Thresholds) -> Detections:

@@ -1,4 +1,7 @@
-"""Training-mode batch norm and its activation, with a gradient that keeps one map and reads it twice."""
+"""Training-mode batch norm and its activation, with a gradient that keeps one map and reads it twice.
+
+On a GPU these passes move more bytes than the convolutions do; `benchmarks/gpu_plan.py` counts them.
+"""
 
 import functools
 from collections.abc import Callable
@@ -7,19 +10,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from yolojax.models.ops import Map
+from yolojax import devices
+from yolojax.models.maps import Map
 
 Activation = Callable[[Array], Array]
 Channels = Float[Array, "_c"]
+PIXELS = (0, 1, 2)
 
 
 def affine(x: Map, gain: Channels, shift: Channels) -> Map:
     """In float32, whatever the dtype of `x`."""
     return x * gain[None, None, None] + shift[None, None, None]
-
-
-def _channel_mean(x: Map) -> Channels:
-    return x.mean((0, 1, 2))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
@@ -31,14 +32,13 @@ def normalise(
 
 
 def _forward(x: Map, scale: Channels, bias: Channels, epsilon: float, activation: Activation) -> tuple[tuple, tuple]:
-    wide = x.astype(jnp.float32)
-    mean = _channel_mean(wide)
-    variance = jnp.maximum(_channel_mean(wide * wide) - mean * mean, 0)
+    wide, count = x.astype(jnp.float32), x.size // x.shape[-1]
+    mean = wide.mean(PIXELS)
+    variance = jnp.maximum((wide * wide).mean(PIXELS) - mean * mean, 0)
     inverse_deviation = jax.lax.rsqrt(variance + epsilon)
     gain = scale * inverse_deviation
     shift = bias - gain * mean
     y = activation(affine(x, gain, shift)).astype(x.dtype)
-    count = x.size // x.shape[-1]
     return (y, mean, variance * (count / max(count - 1, 1))), (x, mean, inverse_deviation, gain, shift)
 
 
@@ -46,12 +46,16 @@ def _backward(
     epsilon: float, activation: Activation, saved: tuple, cotangents: tuple
 ) -> tuple[Map, Channels, Channels]:
     x, mean, inverse_deviation, gain, shift = saved
-    (dz,) = jax.vjp(activation, affine(x, gain, shift))[1](cotangents[0].astype(jnp.float32))
-    unit = affine(x, inverse_deviation, -mean * inverse_deviation)
-    d_bias, d_scale = _channel_mean(dz), _channel_mean(dz * unit)
-    dx = (dz - affine(unit, d_scale, d_bias)) * gain[None, None, None]
-    count = x.size // x.shape[-1]
-    return dx.astype(x.dtype), d_scale * count, d_bias * count
+
+    def before_activation(gain: Channels, shift: Channels) -> Map:
+        return jax.vjp(activation, affine(x, gain, shift))[1](cotangents[0].astype(jnp.float32))[0]
+
+    dz, unit = before_activation(gain, shift), affine(x, inverse_deviation, -mean * inverse_deviation)
+    d_bias, d_scale = dz.sum(PIXELS), (dz * unit).sum(PIXELS)
+    if devices.platform() != "cpu":  # computing dz again costs less than storing it, so hide that it is the same
+        dz = before_activation(*jax.lax.optimization_barrier((gain, shift)))
+    dx = (dz - affine(unit, d_scale, d_bias) / (x.size // x.shape[-1])) * gain[None, None, None]
+    return dx.astype(x.dtype), d_scale, d_bias
 
 
 normalise.defvjp(_forward, _backward)

@@ -1,6 +1,5 @@
 """Layers that every family shares. They compute in their input's dtype and keep float32 weights."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array
 
 from yolojax.models import ops
-from yolojax.models.batch_norm import Activation, Channels, affine, normalise
-from yolojax.models.ops import Map
+from yolojax.models.batch_norm import Activation, affine, normalise
+from yolojax.models.maps import Map
 
 # Under jit, layers of one shape are traced and differentiated once.
 _convolve = jax.jit(ops.convolve, static_argnums=(2, 3))
@@ -54,9 +52,15 @@ class BatchNorm(Block):
         self.mean = nnx.BatchStat(np.zeros(width, np.float32))
         self.var = nnx.BatchStat(np.ones(width, np.float32))
 
-    def track(self, mean: Channels, unbiased_variance: Channels) -> None:
-        for running, value in ((self.mean, mean), (self.var, unbiased_variance)):
+    def __call__(self, x: Map, activation: Activation) -> Map:
+        scale, bias = jnp.asarray(self.scale.get_value()), jnp.asarray(self.bias.get_value())
+        if self.use_running_average:
+            gain = scale * jax.lax.rsqrt(self.var.get_value() + self.epsilon)
+            return activation(affine(x, gain, bias - gain * self.mean.get_value())).astype(x.dtype)
+        y, mean, variance = _normalise(x, scale, bias, self.epsilon, activation)
+        for running, value in ((self.mean, mean), (self.var, variance)):
             running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
+        return y
 
 
 class Conv(Block):
@@ -79,7 +83,13 @@ class Conv(Block):
         self.bias: Any = nnx.data(None if norm else parameter(outputs))
 
     def __call__(self, x: Map) -> Map:
-        return together([self], x)[0]
+        return self.finish(_convolve(x, jnp.asarray(self.kernel.get_value()), self.stride, self.groups))
+
+    def finish(self, x: Map) -> Map:
+        """All that follows the convolution."""
+        if self.norm is None:
+            return self.activation(x + self.bias.get_value().astype(x.dtype)[None, None, None])
+        return self.norm(x, self.activation)
 
     def initialise(self, rng: np.random.Generator) -> None:
         """Kernel and bias uniform in ±1/√fan_in."""
@@ -103,26 +113,10 @@ def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
 
 def together(convs: Sequence[Conv], x: Map) -> list[Map]:
     """Apply ungrouped convolutions that differ only in width as one wider convolution, which reads `x` once."""
-    first, ends = convs[0], np.cumsum([conv.kernel.shape[-1] for conv in convs])[:-1]
-
-    def joined(name: str) -> Array:
-        arrays = [operator.attrgetter(name)(conv).get_value() for conv in convs]
-        return jnp.asarray(arrays[0]) if len(arrays) == 1 else jnp.concatenate(arrays, axis=-1)
-
-    def parted(array: Array) -> list[Array]:
-        return jnp.split(array, ends, axis=-1) if len(ends) else [array]
-
-    x = _convolve(x, joined("kernel"), first.stride, first.groups)
-    if first.norm is None:
-        return parted(first.activation(x + joined("bias").astype(x.dtype)[None, None, None]))
-    scale, bias = joined("norm.scale"), joined("norm.bias")
-    if first.norm.use_running_average:
-        gain = scale * jax.lax.rsqrt(joined("norm.var") + first.norm.epsilon)
-        return parted(first.activation(affine(x, gain, bias - gain * joined("norm.mean"))).astype(x.dtype))
-    y, means, variances = _normalise(x, scale, bias, first.norm.epsilon, first.activation)
-    for conv, mean, variance in zip(convs, parted(means), parted(variances), strict=True):
-        conv.norm.track(mean, variance)
-    return parted(y)
+    kernels = [conv.kernel.get_value() for conv in convs]
+    joined = _convolve(x, jnp.concatenate(kernels, axis=-1), convs[0].stride, convs[0].groups)
+    parts = jnp.split(joined, np.cumsum([kernel.shape[-1] for kernel in kernels])[:-1], axis=-1)
+    return [conv.finish(part) for conv, part in zip(convs, parts, strict=True)]
 
 
 class RepConv(Block):

@@ -1,4 +1,6 @@
-"""The array operations that networks are made of. Maps are NHWC, kernels HWIO."""
+"""The array operations that networks are made of."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -6,8 +8,7 @@ from jaxtyping import Array, Float
 
 from yolojax import devices
 from yolojax.models import cpu_convolution
-
-Map = Float[Array, "_n _h _w _c"]
+from yolojax.models.maps import Map, plain_convolution
 
 
 def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: int = 1) -> Map:
@@ -15,7 +16,7 @@ def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: i
     kernel = block_diagonal(kernel, groups).astype(x.dtype)
     if devices.platform() == "cpu":
         return cpu_convolution.convolve(x, kernel, stride)
-    return cpu_convolution.native(x, kernel, stride, (kernel.shape[0] // 2,) * 2)
+    return plain_convolution(x, kernel, (stride, stride), ((kernel.shape[0] // 2,) * 2,) * 2)
 
 
 def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array, "k k _all o"]:
@@ -27,14 +28,27 @@ def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array,
     return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def max_pool(x: Map, size: int = 2, stride: int = 2) -> Map:
     """Odd windows are padded by size // 2 with -inf; even ones are not padded."""
-    n, h, w, c = x.shape
-    if size == stride == 2:  # the gradient of a reshaped maximum is far cheaper than that of a window
-        return x[:, : h // 2 * 2, : w // 2 * 2].reshape(n, h // 2, 2, w // 2, 2, c).max(axis=(2, 4))
-    pad = (size // 2,) * 2 if size % 2 else (0, 0)
+    pad = (size % 2 * (size // 2),) * 2
     window, strides = (1, size, size, 1), (1, stride, stride, 1)
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, strides, ((0, 0), pad, pad, (0, 0)))
+
+
+@max_pool.defjvp
+def _pool_slope(size: int, stride: int, primals: tuple[Map], tangents: tuple[Map]) -> tuple[Map, Map]:
+    """As choices between shifted maps, which leave a byte each. XLA's own gradient searches again, and scatters.
+
+    Of equal values the first wins, as in PyTorch.
+    """
+
+    def along(axis: int, x: Map) -> Map:
+        x = jnp.pad(x, [(size % 2 * (size // 2) * (i == axis),) * 2 for i in range(4)], constant_values=-jnp.inf)
+        taps = (jax.lax.slice_in_dim(x, tap, x.shape[axis] - size + 1 + tap, stride, axis) for tap in range(size))
+        return functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
+
+    return jax.jvp(lambda x: along(1, along(2, x)), primals, tangents)
 
 
 def upsample(x: Map, factor: int = 2) -> Map:
@@ -54,14 +68,29 @@ def silu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
 
 @silu.defjvp
 def _silu_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """By tanh, so that XLA computes the sigmoid again and does not keep the forward pass's for every map."""
+    """By the sigmoid of -x, so that XLA computes it again and does not keep the forward pass's for every map.
+
+    Not by tanh, which XLA thinks so dear on a GPU that it stores this slope too.
+    """
     (x,), (dx,) = primals, tangents
-    sigmoid = 0.5 + 0.5 * jnp.tanh(0.5 * x)
-    return silu(x), dx * (sigmoid * (1 + x * (1 - sigmoid)))
+    rest = jax.lax.logistic(-x)
+    return silu(x), dx * ((1 - rest) * (1 + x * rest))
 
 
+@jax.custom_jvp
 def leaky(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
     return jnp.where(x > 0, x, 0.1 * x)
+
+
+leaky.defjvps(lambda dx, y, x: jnp.where(y > 0, dx, 0.1 * dx))  # by the output, which the next layer keeps anyway
+
+
+@jax.custom_jvp
+def softplus(x: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    return jax.nn.softplus(x)
+
+
+softplus.defjvps(lambda dx, y, x: dx * jax.lax.logistic(x))  # by the input, so that the output need not be kept
 
 
 def relu(x: Float[Array, "*n"]) -> Float[Array, "*n"]:

@@ -1,6 +1,5 @@
 """Timing the real training step, and inference, on made-up images."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from yolojax import devices
 from yolojax.config import Config
@@ -23,7 +23,6 @@ from yolojax.models.table import build
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing
 from yolojax.training.plan import check_batch
-from yolojax.training.requests import Requests
 from yolojax.training.schedule import Timetable
 from yolojax.training.step import make_step
 
@@ -51,15 +50,23 @@ def matrix_rate(dtype: np.dtype) -> float:
     return 2 * side**3 / seconds_each(lambda: product(matrix, matrix), 2 if devices.platform() == "cpu" else 50)
 
 
+def made_up_step(config: Config, network: Network, mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
+    """The jitted step, and arguments for it on the host."""
+    packing = Packing(network, config.freeze, config.optimizer.rate_factors)
+    state = initial_state(arrays_of(network), packing, config.optimizer)
+    dials = Timetable(config, 100 * config.batch).as_array(1)
+    arguments = state, _made_up_window(config), np.zeros(2, np.int32), dials, np.zeros(mesh.size, np.int32)
+    return make_step(network, packing, config, object_slots(np.array([OBJECTS_EACH]), config.augment), mesh), arguments
+
+
 def prepared_step(config: Config, network: Network) -> tuple[Any, Callable[[], Any]]:
     """The compiled step, and a function that takes the next one."""
-    mesh, packing = devices.batch_mesh(), Packing(network, config.freeze, config.optimizer.rate_factors)
-    state = devices.put(initial_state(arrays_of(network), packing, config.optimizer), devices.whole(mesh))
-    window = devices.put(_made_up_window(config), devices.split(mesh))
-    dials = Timetable(config, 100 * config.batch).as_array(1)
-    others = window, np.zeros(2, np.int32), dials, Requests(mesh, math.inf).current()
-    slots = object_slots(np.array([OBJECTS_EACH]), config.augment)
-    step = make_step(network, packing, config, slots, mesh).lower(state, *others).compile()
+    mesh = devices.batch_mesh()
+    jitted, (state, window, seed_and_step, dials, requests) = made_up_step(config, network, mesh)
+    state = devices.put(state, devices.whole(mesh))
+    window, requests = devices.put((window, requests), devices.split(mesh))
+    others = window, seed_and_step, dials, requests
+    step = jitted.lower(state, *others).compile()
 
     def advance() -> Any:
         nonlocal state

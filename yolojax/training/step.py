@@ -80,7 +80,13 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
             return choose(finite, updated, state), Outcome(terms, finite, batch.overflow, requests.max())
 
     whole, split = devices.whole(mesh), devices.split(mesh)
-    return jax.jit(train_step, in_shardings=(whole, split, whole, whole, split), out_shardings=whole, donate_argnums=0)
+    return jax.jit(
+        train_step,
+        in_shardings=(whole, split, whole, whole, split),
+        out_shardings=whole,
+        donate_argnums=0,
+        compiler_options=devices.compiler_options(),
+    )
 
 
 def _in_training_mode(network: Network, frozen: tuple[str, ...]) -> Network:

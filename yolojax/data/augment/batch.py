@@ -58,6 +58,8 @@ def augment(
         return _compose(lane, chosen, u, mosaic_open, settings)
 
     images, objects = jax.vmap(compose)(window, for_place, for_partners)
+    # Stored as bytes, as in the originals. Left to itself, XLA would store four times as many.
+    images = jax.lax.optimization_barrier(jnp.round(images).astype(jnp.uint8)).astype(jnp.float32)
     if settings.mixup:
         mixed = mosaic_open & (for_mixup[:, 0] < settings.mixup)
         share = jax.random.beta(jax.random.fold_in(key, 1), settings.mixup_beta, settings.mixup_beta, (lanes,))

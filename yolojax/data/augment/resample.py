@@ -14,7 +14,8 @@ def _sources(placement: Placement, axis: int, length: int) -> tuple[Float[Array,
     """Along one axis, for each tile and output pixel: the pixel index to read, and whether the tile covers it."""
     point = (jnp.arange(length)[None] + 0.5 - placement.offset[:, axis, None]) / placement.scale[axis]
     low, high = placement.visible[:, axis, None], placement.visible[:, axis + 2, None]
-    return jnp.clip(point - 0.5, low, high - 1).clip(0, length - 1), (point >= low) & (point < high)
+    tables = jnp.clip(point - 0.5, low, high - 1).clip(0, length - 1), (point >= low) & (point < high)
+    return jax.lax.optimization_barrier(tables)  # or XLA would work them out again for each pixel
 
 
 def by_gather(lane: Lane, chosen: Int[Array, "t"], placement: Placement) -> Float[Array, "h w 3"]:
@@ -26,14 +27,15 @@ def by_gather(lane: Lane, chosen: Int[Array, "t"], placement: Placement) -> Floa
     for tile in range(len(chosen)):
         covered = in_y[tile, :, None] & in_x[tile, None]
         x, y = jnp.where(covered, xs[tile, None], x), jnp.where(covered, ys[tile, :, None], y)
-    pixels = lane.reshape(-1, 3)
-    first = y.astype(int) * width + x.astype(int)
+    rows = lane.reshape(-1, width * 3)
+    top, left = jnp.clip(y.astype(int), 0, len(rows) - 2), jnp.clip(x.astype(int), 0, width - 2)
 
-    def tap(down: int, right: int) -> Float[Array, "h w 3"]:
-        return jnp.take(pixels, first + down * width + right, axis=0, mode="clip").astype(jnp.float32)
+    def square_at(top: Array, left: Array) -> UInt8[Array, "2 6"]:
+        return jax.lax.dynamic_slice(rows, (top, 3 * left), (2, 6), allow_negative_indices=False)
 
-    across, along = (x - jnp.floor(x))[..., None], (y - jnp.floor(y))[..., None]
-    upper, lower = (tap(row, 0) * (1 - across) + tap(row, 1) * across for row in (0, 1))
+    squares = jax.vmap(jax.vmap(square_at))(top, left)
+    across, along = (x - left)[..., None], (y - top)[..., None]
+    upper, lower = (squares[:, :, row, :3] * (1 - across) + squares[:, :, row, 3:] * across for row in (0, 1))
     return jnp.where(x[..., None] < 0, GREY, upper * (1 - along) + lower * along)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from yolojax.models import ops
 from yolojax.models.batch_norm import Activation
 from yolojax.models.layers import Block, parameter, projection
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov1.grid import Grid
 from yolojax.models.yolov1.trunks import he_kernel
 

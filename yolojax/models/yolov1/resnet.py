@@ -5,7 +5,7 @@ from flax import nnx
 
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov1.trunks import NORM
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

@@ -7,8 +7,9 @@ import numpy as np
 from flax import nnx
 
 from yolojax.models import ops
+from yolojax.models.batch_norm import Activation
 from yolojax.models.layers import Block, Conv, Norm, uniform
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 
 NORM = Norm(epsilon=1e-5, momentum=0.9)
 
@@ -37,11 +38,17 @@ def he_kernel(rng: np.random.Generator, shape: tuple[int, ...], fan_in: int) -> 
     return uniform(rng, shape, math.sqrt(6 / fan_in))
 
 
+def _activation(layer: Layer) -> Activation:
+    """A pooled layer's comes after the pool, where it gives the same for a quarter of the work."""
+    return ops.linear if layer.pooled else ops.leaky
+
+
 class Stack(Block):
     def __init__(self, inputs: int, layers: tuple[Layer, ...], normalised: bool) -> None:
         widths = [inputs, *(layer.width for layer in layers)]
+        norm = NORM if normalised else None
         self.convs = nnx.List(
-            Conv(before, layer.width, layer.size, layer.stride, activation=ops.leaky, norm=NORM if normalised else None)
+            Conv(before, layer.width, layer.size, layer.stride, activation=_activation(layer), norm=norm)
             for before, layer in zip(widths, layers, strict=False)
         )
         self.pooled = tuple(layer.pooled for layer in layers)
@@ -50,7 +57,7 @@ class Stack(Block):
 
     def __call__(self, x: Map) -> Map:
         for conv, pooled in zip(self.convs, self.pooled, strict=True):
-            x = ops.max_pool(conv(x)) if pooled else conv(x)
+            x = ops.leaky(ops.max_pool(conv(x))) if pooled else conv(x)
         return x
 
     def initialise(self, rng: np.random.Generator) -> None:

@@ -6,7 +6,7 @@ from flax import nnx
 
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv, together
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov7.presets import Down, ElanShape
 
 MakeConv = Callable[..., Conv]  # `Conv` with the model's activation

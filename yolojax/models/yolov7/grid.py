@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from yolojax.boxes import from_centres
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov7.presets import Anchors
 
 STRIDES = (8, 16, 32, 64)

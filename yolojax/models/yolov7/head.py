@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv, RepConv, parameter, projection
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, TUNED_SIDE
 
 

@@ -14,7 +14,8 @@ from pydantic import Field, NonNegativeFloat
 from yolojax.boxes import Objects
 from yolojax.models.ciou import ciou
 from yolojax.models.family import Terms
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
+from yolojax.models.ops import softplus
 from yolojax.models.yolov7.candidates import Pairs, propose
 from yolojax.models.yolov7.grid import FIRST_CLASS, OBJECTNESS, TUNED_SIDE, Grid, by_slot
 from yolojax.models.yolov7.presets import Anchors
@@ -121,4 +122,4 @@ def objectness_targets(quality: Float[Array, "e"], matches: Pairs, grid: Grid) -
 def cross_entropy(logits: Float[Array, "*n"], targets: Float[Array, "*n"], focal_gamma: float) -> Float[Array, "*n"]:
     if focal_gamma:
         return optax.sigmoid_focal_loss(logits, targets, alpha=FOCAL_ALPHA, gamma=focal_gamma)
-    return jax.nn.softplus(logits) - logits * targets
+    return softplus(logits) - logits * targets

@@ -34,7 +34,7 @@ class Predictions(NamedTuple):
 
     points: Float[Array, "p 2"]
     boxes: Float[Array, "p 4"]
-    class_logits: Float[Array, "c p"]  # a row for each class, to be fetched whole
+    class_logits: Float[Array, "p c"]
 
 
 class Match(NamedTuple):
@@ -120,7 +120,9 @@ def match_all(
 
     eligible = objects.mask[:, None] & inside if small_objects else objects.mask[:, None]
     overlap = jnp.where(eligible, jnp.maximum(ciou(predictions.boxes[None], objects.boxes[:, None]), 0), 0)
-    scores = jax.nn.sigmoid(predictions.class_logits.at[objects.labels].get(mode="clip"))
+    # A product picks the columns exactly, where a gather would have all the logits transposed first.
+    picked = jax.nn.one_hot(objects.labels, predictions.class_logits.shape[1], dtype=predictions.class_logits.dtype)
+    scores = jax.nn.sigmoid(jnp.matmul(picked, predictions.class_logits.T, precision="highest").astype(jnp.float32))
     return Match(jnp.broadcast_to(rows[:, None], overlap.shape), overlap, jnp.sqrt(scores) * overlap**6), inside
 
 

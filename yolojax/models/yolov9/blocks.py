@@ -8,7 +8,7 @@ from flax import nnx
 
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv, RepConv, together
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 
 
 class Bottleneck(Block):

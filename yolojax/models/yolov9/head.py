@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from yolojax.errors import UserError
 from yolojax.models.layers import Block, Conv, projection, together
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 
 STRIDES = (8, 16, 32)
 BINS = 16
@@ -42,10 +42,10 @@ class HeadOutputs(NamedTuple):
         return Grid(jnp.asarray(table[:, :2]), jnp.asarray(table[:, 2:]))
 
     def by_position(self) -> tuple[Float[Array, "n p 4 bins"], Float[Array, "n p c"]]:
-        """Edge and class logits, in float32."""
+        """Edge logits in float32. The class logits stay as they are, since a wider copy would be large."""
         edges = [level.reshape(len(level), -1, 4, BINS) for level in self.edges]
         classes = [level.reshape(len(level), -1, level.shape[-1]) for level in self.classes]
-        return jnp.concatenate(edges, 1).astype(jnp.float32), jnp.concatenate(classes, 1).astype(jnp.float32)
+        return jnp.concatenate(edges, 1).astype(jnp.float32), jnp.concatenate(classes, 1)
 
 
 def boxes_in_cells(edge_logits: Float[Array, "p 4 bins"], grid: Grid) -> Float[Array, "p 4"]:

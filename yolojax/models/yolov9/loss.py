@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat
 from yolojax.boxes import Objects
 from yolojax.models.ciou import ciou
 from yolojax.models.family import Terms
+from yolojax.models.ops import softplus
 from yolojax.models.yolov9.assignment import Predictions, Targets, assign
 from yolojax.models.yolov9.head import BINS, Grid, HeadOutputs, boxes_in_cells
 from yolojax.settings import Settings
@@ -48,7 +49,7 @@ def batch_targets(
     rows_in_use = objects.mask.sum(1).max()
 
     def for_image(boxes: Array, class_logits: Array, objects: Objects) -> Targets:
-        predictions = Predictions(grid.points * grid.strides, boxes * grid.strides, class_logits.T)
+        predictions = Predictions(grid.points * grid.strides, boxes * grid.strides, class_logits)
         return assign(predictions, objects, rows_in_use, small_objects)
 
     return jax.vmap(for_image)(*jax.lax.stop_gradient((boxes, class_logits, objects)))
@@ -62,12 +63,12 @@ def image_terms(
     grid: Grid,
 ) -> Terms:
     """Sums over one image's positions. The background's score of 0 keeps it out of all but the class term."""
-    truth = targets.box / grid.strides
+    truth, class_logits = targets.box / grid.strides, class_logits.astype(jnp.float32)
     is_label = targets.label[:, None] == jnp.arange(class_logits.shape[1])[None]
     class_targets = jnp.where(is_label, targets.score[:, None], 0)
     return {
         "box": (targets.score * (1 - ciou(boxes, truth))).sum(),
-        "cls": (jax.nn.softplus(class_logits) - class_targets * class_logits).sum(),
+        "cls": (softplus(class_logits) - class_targets * class_logits).sum(),
         "dfl": (targets.score * distribution_focal_loss(edge_logits, truth, grid)).sum(),
     }
 
@@ -79,4 +80,4 @@ def distribution_focal_loss(
     distances = jnp.concatenate([grid.points - truth[:, :2], truth[:, 2:] - grid.points], axis=-1)
     distances = jnp.clip(distances, 0, BINS - 1.01)
     shares = jnp.maximum(1 - jnp.abs(distances[..., None] - jnp.arange(BINS)[None, None]), 0)
-    return -(shares * jax.nn.log_softmax(edge_logits)).sum(-1).mean(-1)
+    return (jax.nn.logsumexp(edge_logits, axis=-1) - (shares * edge_logits).sum(-1)).mean(-1)

@@ -1,19 +1,19 @@
 """The parts put together: backbone, neck and head, and for training YOLOv9's auxiliary branch."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt
 
 from yolojax.boxes import Objects
 from yolojax.models.arrays import variables
 from yolojax.models.family import Candidates, ModelSpec, Network, Size, Survey, Terms
 from yolojax.models.layers import Block
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov9.head import STRIDES, Head, HeadOutputs, HeadShape, boxes_in_cells
 from yolojax.models.yolov9.loss import LossSettings, detection_loss
 from yolojax.models.yolov9.parts import Backbone, BottomUp, LinkedBackbone, TopDown
@@ -28,7 +28,7 @@ class Options(Settings):
     class_width: PositiveInt | None = None
     aux_box_width: PositiveInt | None = None
     aux_class_width: PositiveInt | None = None
-    box_groups: Literal[1, 2, 4] | None = None  # in both heads
+    box_groups: Annotated[Literal[1, 2, 4], BeforeValidator(int)] | None = None  # in both heads
 
 
 class Outputs(NamedTuple):
@@ -97,7 +97,7 @@ class YOLOv9(Network):
         grid = outputs.lead.grid()
         edge_logits, class_logits = outputs.lead.by_position()
         boxes = jax.vmap(lambda logits: boxes_in_cells(logits, grid) * grid.strides)(edge_logits)
-        return Candidates(boxes, jax.nn.sigmoid(class_logits))
+        return Candidates(boxes, jax.nn.sigmoid(class_logits.astype(np.float32)))
 
     def survey(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Survey:
         thin = sum(int(((each[:, 2:] - each[:, :2]).min(-1) < STRIDES[0]).sum()) for each in boxes)

@@ -8,7 +8,7 @@ from flax import nnx
 
 from yolojax.models import ops
 from yolojax.models.layers import Block, projection
-from yolojax.models.ops import Map
+from yolojax.models.maps import Map
 from yolojax.models.yolov9.blocks import Elan, PoolPyramid, strided_conv
 from yolojax.models.yolov9.presets import Preset
 
