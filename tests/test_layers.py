@@ -11,6 +11,7 @@ from yolojax.models import ops
 from yolojax.models.arrays import arrays_of, initialised
 from yolojax.models.batch_norm import normalise
 from yolojax.models.layers import Block, Conv, together
+from yolojax.models.pooling import max_pool
 
 
 def random(*shape, seed=0):
@@ -52,8 +53,8 @@ def test_max_pool_gives_ties_to_the_first(size, stride, pad):
         return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), pads)
 
     with_ties = random(2, 7, 10, 4).round()
-    np.testing.assert_array_equal(ops.max_pool(with_ties, size, stride), plain(with_ties))
-    assert_same_with_gradients(lambda x: ops.max_pool(x, size, stride), plain, with_ties)
+    np.testing.assert_array_equal(max_pool(with_ties, size, stride), plain(with_ties))
+    assert_same_with_gradients(lambda x: max_pool(x, size, stride), plain, with_ties)
 
 
 def test_softplus():

@@ -1,7 +1,5 @@
 """The array operations that networks are made of."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -26,29 +24,6 @@ def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array,
     inputs, outputs = kernel.shape[2:]
     same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
     return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def max_pool(x: Map, size: int = 2, stride: int = 2) -> Map:
-    """Odd windows are padded by size // 2 with -inf; even ones are not padded."""
-    pad = (size % 2 * (size // 2),) * 2
-    window, strides = (1, size, size, 1), (1, stride, stride, 1)
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, strides, ((0, 0), pad, pad, (0, 0)))
-
-
-@max_pool.defjvp
-def _pool_slope(size: int, stride: int, primals: tuple[Map], tangents: tuple[Map]) -> tuple[Map, Map]:
-    """As choices between shifted maps, which leave a byte each. XLA's own gradient searches again, and scatters.
-
-    Of equal values the first wins, as in PyTorch.
-    """
-
-    def along(axis: int, x: Map) -> Map:
-        x = jnp.pad(x, [(size % 2 * (size // 2) * (i == axis),) * 2 for i in range(4)], constant_values=-jnp.inf)
-        taps = (jax.lax.slice_in_dim(x, tap, x.shape[axis] - size + 1 + tap, stride, axis) for tap in range(size))
-        return functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
-
-    return jax.jvp(lambda x: along(1, along(2, x)), primals, tangents)
 
 
 def upsample(x: Map, factor: int = 2) -> Map:

@@ -6,6 +6,7 @@ from flax import nnx
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv
 from yolojax.models.maps import Map
+from yolojax.models.pooling import max_pool
 from yolojax.models.yolov1.trunks import NORM
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -54,7 +55,7 @@ class ResNet(Block):
     def __call__(self, x: Map) -> Map:
         """From RGB in 0..1."""
         mean, deviation = (jnp.array([[[values]]], x.dtype) for values in (IMAGENET_MEAN, IMAGENET_DEVIATION))
-        x = ops.max_pool(self.stem((x - mean) / deviation), 3, 2)
+        x = max_pool(self.stem((x - mean) / deviation), 3, 2)
         for stage in self.stages:
             for block in stage:
                 x = block(x)

@@ -10,6 +10,7 @@ from yolojax.models import ops
 from yolojax.models.batch_norm import Activation
 from yolojax.models.layers import Block, Conv, Norm, uniform
 from yolojax.models.maps import Map
+from yolojax.models.pooling import max_pool
 
 NORM = Norm(epsilon=1e-5, momentum=0.9)
 
@@ -57,7 +58,7 @@ class Stack(Block):
 
     def __call__(self, x: Map) -> Map:
         for conv, pooled in zip(self.convs, self.pooled, strict=True):
-            x = ops.leaky(ops.max_pool(conv(x))) if pooled else conv(x)
+            x = ops.leaky(max_pool(conv(x))) if pooled else conv(x)
         return x
 
     def initialise(self, rng: np.random.Generator) -> None:

@@ -7,6 +7,7 @@ from flax import nnx
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv, together
 from yolojax.models.maps import Map
+from yolojax.models.pooling import max_pool
 from yolojax.models.yolov7.presets import Down, ElanShape
 
 MakeConv = Callable[..., Conv]  # `Conv` with the model's activation
@@ -28,7 +29,7 @@ def steps(layers: Iterable[Callable[[Map], Map]], x: Map) -> list[Map]:
 
 def pooled(x: Map) -> list[Map]:
     """The input and its 5×5, 9×9 and 13×13 maxima."""
-    return steps([lambda x: ops.max_pool(x, 5, 1)] * 3, x)
+    return steps([lambda x: max_pool(x, 5, 1)] * 3, x)
 
 
 class ElanPath(Block):
@@ -64,7 +65,7 @@ class Elan(Block):
 
 class Pool(Block):
     def __call__(self, x: Map) -> Map:
-        return ops.max_pool(x)
+        return max_pool(x)
 
 
 class PoolDown(Block):
@@ -76,7 +77,7 @@ class PoolDown(Block):
         self.after_pool = conv(inputs, outputs // 2)
 
     def __call__(self, x: Map) -> Map:
-        return ops.concat([self.strided(self.entry(x)), self.after_pool(ops.max_pool(x))])
+        return ops.concat([self.strided(self.entry(x)), self.after_pool(max_pool(x))])
 
 
 def downsampler(kind: Down, inputs: int, outputs: int, conv: MakeConv) -> Conv | Pool | PoolDown:

@@ -9,6 +9,7 @@ from flax import nnx
 from yolojax.models import ops
 from yolojax.models.layers import Block, Conv, RepConv, together
 from yolojax.models.maps import Map
+from yolojax.models.pooling import max_pool
 
 
 class Bottleneck(Block):
@@ -76,7 +77,7 @@ class PoolPyramid(Block):
     def __call__(self, x: Map) -> Map:
         taps = [self.enter(x)]
         for _ in range(3):
-            taps.append(ops.max_pool(taps[-1], 5, 1))
+            taps.append(max_pool(taps[-1], 5, 1))
         return self.merge(ops.concat(taps))
 
 
@@ -109,4 +110,4 @@ class ADown(Block):
 
     def __call__(self, x: Map) -> Map:
         first, second = map(blur, jnp.split(x, 2, axis=-1))
-        return ops.concat([self.strided(first), self.pooled(ops.max_pool(second, 3, 2))])
+        return ops.concat([self.strided(first), self.pooled(max_pool(second, 3, 2))])
