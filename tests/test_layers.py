@@ -57,6 +57,13 @@ def test_max_pool_gives_ties_to_the_first(size, stride, pad):
     assert_same_with_gradients(lambda x: max_pool(x, size, stride), plain, with_ties)
 
 
+def test_a_bias_gradient_is_summed_in_float32():
+    x = jnp.zeros((3, 21, 21, 2), jnp.bfloat16)
+    y, backward = jax.vjp(ops.add_bias, x, jnp.array([1.0, 2.0]))
+    np.testing.assert_array_equal(y[0, 0, 0], np.array([1, 2], jnp.bfloat16), strict=True)
+    np.testing.assert_array_equal(backward(jnp.ones_like(x))[1], [1323, 1323])  # which bfloat16 cannot hold
+
+
 def test_softplus():
     assert_same_with_gradients(ops.softplus, jax.nn.softplus, 30 * random(100))
 

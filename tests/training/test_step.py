@@ -41,6 +41,13 @@ def test_one_and_four_devices_take_the_same_step(seed_and_step):
     assert_close(*(stepped(*SGD, seed_and_step=seed_and_step, count=count) for count in (1, 4)))
 
 
+def test_the_step_as_written_for_gpus_is_the_cpus():
+    with devices.writing_for("gpu"):
+        _, step, arguments = stepper.__wrapped__(*SGD, "precision=float32")
+        theirs = jax.device_get(step(*arguments))
+    assert_close(theirs, stepped(*SGD, count=4))
+
+
 def test_micro_batches_accumulate_to_the_whole_batchs_gradient():
     frozen = "freeze=[trunk,added]"  # batch statistics are each micro-batch's own
     whole, in_parts = stepped(*SGD, frozen), stepped(*SGD, frozen, "micro_batch=4")

@@ -56,7 +56,7 @@ class Engine:
 
     def batch_size(self, size: tuple[int, int]) -> int:
         """A CPU gains nothing from a batch that outgrows its cache."""
-        pixels = 320 * 320 if devices.platform() == "cpu" else 640 * 640 * ACCELERATOR_BATCH
+        pixels = 160 * 160 * 8 if devices.platform() == "cpu" else 640 * 640 * ACCELERATOR_BATCH
         return min(max(pixels // (size[0] * size[1]), 1), ACCELERATOR_BATCH) * self.mesh.size
 
     def detect_all(self, tiles: Tiles, thresholds: Thresholds) -> list[Detections]:

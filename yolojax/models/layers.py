@@ -88,7 +88,7 @@ class Conv(Block):
     def finish(self, x: Map) -> Map:
         """All that follows the convolution."""
         if self.norm is None:
-            return self.activation(x + self.bias.get_value().astype(x.dtype)[None, None, None])
+            return self.activation(ops.add_bias(x, self.bias.get_value()))
         return self.norm(x, self.activation)
 
     def initialise(self, rng: np.random.Generator) -> None:

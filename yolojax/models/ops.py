@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from yolojax import devices
@@ -24,6 +25,16 @@ def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array,
     inputs, outputs = kernel.shape[2:]
     same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
     return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
+
+
+@jax.custom_jvp
+def add_bias(x: Float[Array, "..."], bias: Float[Array | np.ndarray, "..."]) -> Float[Array, "..."]:
+    """To the last axes, in the dtype of `x`."""
+    return x + jax.lax.broadcast_to_rank(bias.astype(x.dtype), x.ndim)
+
+
+# Narrowed after it is spread, so that its gradient is summed in float32. A GPU would sum it in bfloat16.
+add_bias.defjvps(lambda dx, y, x, bias: dx, lambda db, y, x, bias: jnp.broadcast_to(db, y.shape).astype(y.dtype))
 
 
 def upsample(x: Map, factor: int = 2) -> Map:

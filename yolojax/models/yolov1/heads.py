@@ -24,7 +24,7 @@ class Dense(Block):
 
     def __call__(self, x: Float[Array, "n ..."]) -> Float[Array, "n _o"]:
         y = x.reshape(len(x), -1) @ self.kernel.get_value().astype(x.dtype)
-        return self.activation(y + self.bias.get_value().astype(x.dtype)[None])
+        return self.activation(ops.add_bias(y, self.bias.get_value()))
 
     def initialise(self, rng: np.random.Generator) -> None:
         self.kernel.set_value(he_kernel(rng, self.kernel.shape, self.kernel.shape[0]))
@@ -41,7 +41,7 @@ class LocallyConnected(Block):
         padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
         patches = ops.concat([padded[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)])
         kernel = self.kernel.get_value().reshape(rows, columns, 9 * inputs, outputs).astype(x.dtype)
-        return ops.leaky(jnp.einsum("nhwi,hwio->nhwo", patches, kernel) + self.bias.get_value().astype(x.dtype)[None])
+        return ops.leaky(ops.add_bias(jnp.einsum("nhwi,hwio->nhwo", patches, kernel), self.bias.get_value()))
 
     def initialise(self, rng: np.random.Generator) -> None:
         self.kernel.set_value(he_kernel(rng, self.kernel.shape, math.prod(self.kernel.shape[2:5])))

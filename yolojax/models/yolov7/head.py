@@ -47,7 +47,7 @@ class Head(Block):
             return self.predict(x)
         # Changing the weights is far cheaper than two more passes over the maps, in training too.
         kernel, bias = self.implicit.absorbed_by(self.predict)
-        return ops.convolve(x, kernel) + bias.astype(x.dtype)[None, None, None]
+        return ops.add_bias(ops.convolve(x, kernel), bias)
 
     def initialise(self, rng: np.random.Generator) -> None:
         """Start by expecting eight objects a level, and every class equally."""
