@@ -12,7 +12,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 from jax.experimental import topologies
-from launches import Launch, launches
+from launches import launches, part_of
 
 from yolojax import devices
 from yolojax.configuring import configure
@@ -29,14 +29,6 @@ gpu_device_info {
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
   l2_cache_size: 52428800 device_memory_size: 84978434048 memory_bandwidth: 3352320000000
 }"""
-PARTS = ("augment", "loss", "optimizer")
-
-
-def part_of(launch: Launch) -> str:
-    instruction = launch.instruction
-    scope = next((part for part in PARTS if part in instruction.attribute("op_name")), None)
-    library = instruction.attribute("custom_call_target").startswith(("__cudnn", "__cublas"))
-    return scope or ("convolutions" if library or "gemm" in instruction.name else "between convolutions")
 
 
 def main() -> None:
@@ -58,7 +50,7 @@ def main() -> None:
             (options.hlo / f"{config.model}.txt").write_text(compiled.as_text())
         memory, by_part = compiled.memory_analysis(), collections.defaultdict(list)
         for launch in launches(compiled.as_text()):
-            for part in ("all", part_of(launch)):
+            for part in ("all", part_of(launch.instruction)):
                 by_part[part].append(launch.moved)
         planned = memory.argument_size_in_bytes + memory.temp_size_in_bytes
         print(f"{row}: {flops / 1e12:.2f} TFLOP, {planned / 1e9:.1f} GB of memory")

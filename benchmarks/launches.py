@@ -1,4 +1,4 @@
-"""What a program compiled for a GPU launches, and the bytes that each launch reads and writes, from its HLO text."""
+"""What a compiled step launches, and the bytes that each launch reads and writes, from its HLO text."""
 
 import collections
 import math
@@ -56,6 +56,15 @@ def launches(text: str) -> list[Launch]:
                 yield Launch(each, each.size + sum(computation[name].size for name in each.operands))
 
     return list(walk(computations[re.search(r"^ENTRY (%\S+)", text, re.MULTILINE)[1]]))
+
+
+def part_of(instruction: Instruction) -> str:
+    """A fusion counts where its last operation belongs."""
+    origin = instruction.attribute("op_name")
+    if scope := next((scope for scope in ("augment", "loss", "optimizer") if scope in origin), None):
+        return scope
+    is_product = instruction.opcode in ("custom-call", "convolution", "dot") or instruction.name.startswith("%gemm")
+    return "convolutions" if is_product or re.search("(conv_general_dilated|dot_general)$", origin) else "between them"
 
 
 def _read(fused: Computation) -> int:

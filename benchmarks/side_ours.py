@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import resource
 import statistics
@@ -22,19 +23,35 @@ def command(name: str, *arguments: Any) -> str:
 
 
 def train(job: SimpleNamespace) -> Figures:
+    """With an empty compilation cache; then resumed at its end, which only finds the step in that cache."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path("compiled").absolute())
     settings = ["augment.close_mosaic=0", "logging.every_steps=1000000", "logging.validate_epochs=1000"]
     settings += PEER_HEADS.get(job.model, []) + (["optimizer.name=sgd"] if job.model == "yolov1" else [])
     sizes = ["--size", job.size, "--batch", job.batch, "--epochs", job.epochs]
-    said = command("train", "--model", job.model, "--data", job.data, *sizes, "--out", "run", "--set", *settings)
+    arguments = "--model", job.model, "--data", job.data, *sizes, "--out", "run", "--set", *settings
+    said, again = (command("train", *arguments) for _ in range(2))
     lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     figures = steady(job, [job.images / line["images_per_second"] for line in lines])
     figures["input_wait"] = statistics.mean(line["input_wait"] for line in lines[1:])
-    for key, pattern in (("decode_s", r"decoded in ([\d.]+)"), ("compile_s", r"Compiled in ([\d.]+)")):
-        figures[key] = float(re.findall(pattern, said)[0])
+    figures["decode_s"] = float(re.findall(r"decoded in ([\d.]+)", said)[0])
+    figures["compile_s"], figures["cached_compile_s"] = map(float, re.findall(r"Compiled in ([\d.]+)", said + again))
+    figures["matrix_rate_share"] = figures["images_per_second"] * image_at_matrix_rate("run")
     if "peak_memory_bytes" not in lines[-1]:
         return figures | {"peak_host_gb": peak_host_gb(resource.RUSAGE_CHILDREN)}
     resident = job.images * job.size**2 * 3 if "resident" in said else 0
     return figures | {"peak_device_gb": (lines[-1]["peak_memory_bytes"] - resident) / 1e9}
+
+
+def image_at_matrix_rate(run: str) -> float:
+    """The seconds that training on one image would take at the rate of a large matrix product."""
+    from yolojax import devices
+    from yolojax.models.flops import forward_flops
+    from yolojax.models.table import build
+    from yolojax.training.speed import matrix_rate
+    from yolojax.weights.reading import read_weights
+
+    spec = read_weights(run).spec
+    return 3 * forward_flops(build(spec), spec.size) / matrix_rate(devices.compute_dtype())
 
 
 def evaluate(job: SimpleNamespace) -> Figures:

@@ -5,11 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.support import finish, metrics, start, yolojax
+from yolojax import load
+from yolojax.data.sources import open_data
+from yolojax.data.tiles import Tiles
+from yolojax.metrics.scores import quick_score
 
 
 def test_evaluate_gives_pycocotools_twelve_numbers(shared, tmp_path):
@@ -66,3 +71,14 @@ def test_the_wheel_passes_the_shapes_benchmark_outside_the_checkout(tmp_path):
     assert (site / "yolojax/configs/yolov1-voc.yaml").exists()
     assert metrics(tmp_path / "runs/train-1")[-1]["ap50"] >= 0.98
     assert (tmp_path / "runs/train-1/predictions.jpg").exists()
+
+
+@pytest.mark.slow
+def test_trimmed_images_of_mixed_shapes_stream_in_order_and_score_as_well(shared):
+    dataset = open_data(str(shared / "data/coco-100"), splits=["val"]).splits["val"]
+    detector = load(shared / "weights/yolov8n-coco.pt", score=0.1)
+    paths = [sample.picture.path for sample in dataset.samples[:16]]
+    assert len({detector._fitted(path)[1][0].size for path in paths}) > 2
+    part = replace(dataset, samples=dataset.samples[:16])
+    square = detector.engine.detect_all(Tiles(part, detector.size, letterbox=True), detector.thresholds)
+    assert quick_score(part, detector(paths))["ap"] > quick_score(part, square)["ap"] - 0.03 > 0.2

@@ -191,3 +191,7 @@ def test_a_training_pass_reaches_the_whole_network_with_finite_gradients():
     assert all(np.isfinite(gradient).all() for gradient in gradients.values())
     # A box tower learns nothing on a level where no position is owned.
     assert not [name for name, gradient in gradients.items() if not gradient.any() and ".box_towers." not in name]
+
+
+def test_options_may_be_text_as_set_gives_them():
+    assert shapes_of(build("gelan-t", box_groups="1")) == shapes_of(build("gelan-t", box_groups=1))
