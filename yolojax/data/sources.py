@@ -1,10 +1,9 @@
 """From what the user types after `--data` to data sets."""
 
-import gc
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from yolojax.collector import without_collecting
 from yolojax.data import files
 from yolojax.data.classes import relabelled, with_classes
 from yolojax.data.dataset import Dataset, Sample
@@ -46,19 +45,7 @@ class Data:
         return skipped + [f"Note: {note}" for note in self.notes]
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Opening makes millions of small objects that all stay, and the collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def open_data(source: str, *, splits: Sequence[str] | None = None, skip_bad: bool = False) -> Data:
     """The `splits` asked for, under those names, or all there are. The classes do not depend on the choice."""
     report = Report()
@@ -73,7 +60,7 @@ def open_data(source: str, *, splits: Sequence[str] | None = None, skip_bad: boo
     return data
 
 
-@_without_collecting()
+@without_collecting()
 def open_joined(train: Sequence[Source], val: Sequence[Source], *, skip_bad: bool = False) -> Data:
     """Several sources as one, as in VOC 07+12. Without any for `val`, a fifth of `train` is held out."""
     if not train:

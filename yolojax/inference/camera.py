@@ -16,8 +16,7 @@ CLIP = Clip(USUAL_RATE, tick=Fraction(1, 1000))
 
 def probe(index: int) -> Clip:
     with contextlib.closing(read_frames(index)) as frames:
-        next(frames)
-    return CLIP
+        return CLIP._replace(shape=next(frames).pixels.shape)
 
 
 def read_frames(index: int) -> Generator[Frame]:

@@ -59,7 +59,7 @@ class Detector:
         self.thresholds = Thresholds(score, iou, limit=options.limit)
         devices.prepare()
         self.engine = Engine(network, options.precision)
-        # Only where each device takes one image: a batch needs one shape.
+        # A batch needs one shape, so padding is left off only where each device takes one image.
         self._trims = self.engine.batch_size(self.size) == self.engine.mesh.size
 
     def __call__(self, images: Image | Iterable[Image]) -> list[Found]:

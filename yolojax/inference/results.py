@@ -58,8 +58,8 @@ def _of_video(detector: Detector, source: Source, skip_bad: bool) -> Iterator[Re
 
 
 def _of_camera(detector: Detector, source: Source, skip_bad: bool) -> Iterator[Result]:
-    assert source.camera is not None
-    detector.one(np.zeros((*detector.size, 3), np.uint8))  # compile before the clock starts
+    assert source.camera is not None and source.clip is not None
+    detector.one(np.zeros(source.clip.shape, np.uint8))  # compile before the clock starts
     for frame in _until_broken(camera.read_frames(source.camera), skip_bad):
         yield Result(source, detector.one(frame.pixels), frame)
 

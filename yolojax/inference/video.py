@@ -39,6 +39,7 @@ class Clip(NamedTuple):
     tick: Fraction  # seconds; every frame's time is a whole number of them
     pixel_aspect: Fraction = Fraction(1)
     frames: int = 0  # if the file says
+    shape: tuple[int, ...] = ()  # of a camera's frames
 
 
 def probe(path: Path) -> Clip:

@@ -1,13 +1,12 @@
 """COCO's twelve numbers for each class, from faster-coco-eval."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from yolojax.collector import without_collecting
 from yolojax.data.dataset import Dataset
 from yolojax.detections import Detections
 from yolojax.metrics.matching import areas
@@ -20,6 +19,7 @@ NUMBERS = (
 )
 
 
+@without_collecting()
 def coco_numbers(dataset: Dataset, found: Sequence[Detections]) -> dict[int, dict[str, float]]:
     """By label, the numbers that are defined for the class.
 
@@ -42,20 +42,7 @@ def coco_numbers(dataset: Dataset, found: Sequence[Detections]) -> dict[int, dic
             _annotations(detection_images[rows], proposed, areas(proposed), "score", detections.scores[rows]),
         )
 
-    with _collector_paused():
-        return dict(map_ahead(for_class, rankings(dataset, found), ahead=CORES))
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The library needs a dictionary for each detection. Searching those for cycles would take half of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+    return dict(map_ahead(for_class, rankings(dataset, found), ahead=CORES))
 
 
 def corner_and_size(boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4"]:

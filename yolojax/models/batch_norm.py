@@ -52,7 +52,7 @@ def _backward(
 
     dz, unit = before_activation(gain, shift), affine(x, inverse_deviation, -mean * inverse_deviation)
     d_bias, d_scale = dz.sum(PIXELS), (dz * unit).sum(PIXELS)
-    if devices.platform() != "cpu":  # computing dz again costs less than storing it, so hide that it is the same
+    if devices.platform() == "gpu":  # computing dz again costs less than storing it, so hide that it is the same
         dz = before_activation(*jax.lax.optimization_barrier((gain, shift)))
     dx = (dz - affine(unit, d_scale, d_bias) / (x.size // x.shape[-1])) * gain[None, None, None]
     return dx.astype(x.dtype), d_scale, d_bias

@@ -80,7 +80,7 @@ class Tower(Block):
 
 class Head(Block):
     def __init__(self, inputs: Sequence[int], classes: int, shape: HeadShape) -> None:
-        if shape.box_width % shape.box_groups:
+        if math.gcd(shape.box_width, 4 * BINS) % shape.box_groups:
             raise UserError(f"a box tower of width {shape.box_width} cannot have options.box_groups={shape.box_groups}")
         self.box_towers, self.class_towers = nnx.List[Tower](), nnx.List[Tower]()
         for width, stride in zip(inputs, STRIDES, strict=True):

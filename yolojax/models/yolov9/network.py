@@ -1,13 +1,13 @@
 """The parts put together: backbone, neck and head, and for training YOLOv9's auxiliary branch."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import Field, PositiveInt
 
 from yolojax.boxes import Objects
 from yolojax.models.arrays import variables
@@ -28,7 +28,7 @@ class Options(Settings):
     class_width: PositiveInt | None = None
     aux_box_width: PositiveInt | None = None
     aux_class_width: PositiveInt | None = None
-    box_groups: Annotated[Literal[1, 2, 4], BeforeValidator(int)] | None = None  # in both heads
+    box_groups: Annotated[int, Field(ge=1, le=4)] | None = None  # in both heads
 
 
 class Outputs(NamedTuple):
