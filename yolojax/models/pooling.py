@@ -30,7 +30,8 @@ def _slope(size: int, stride: int, primals: tuple[Map], tangents: tuple[Map]) ->
         for index, tap in enumerate(others, start=1):
             x, winner = jnp.maximum(x, tap), jnp.where(tap > x, index, winner)
         winner = jax.lax.optimization_barrier(winner)
-        dx = sum(jnp.where(winner == index, tap, 0) for index, tap in enumerate(_taps(dx, window, stride, 0)))
+        shares = (jnp.where(winner == index, tap, 0) for index, tap in enumerate(_taps(dx, window, stride, 0)))
+        dx = functools.reduce(jnp.add, shares)
     return x, dx
 
 
