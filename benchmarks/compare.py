@@ -39,7 +39,7 @@ SUITES = {
         Row("predict", "weights", 640, 1, 500),
     ],
     "cpu": [
-        *(Row("train", model, 320, 16, 96) for model in ("yolov8-n", "gelan-t")),
+        *(Row("train", model, 320, 16, 128) for model in ("yolov8-n", "gelan-t")),
         Row("evaluate", "weights", 640, 16, 300),
         Row("predict", "weights", 640, 1, 50),
         Row("feed", "yolov8-n", 640, 16, 1024),

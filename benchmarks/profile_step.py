@@ -1,30 +1,51 @@
-"""Where the time of one training step goes. On a CPU, pin it to one core, so that operations do not overlap."""
+"""Where the time of one training step or prediction goes.
+
+On a CPU, pin it to one core, so that operations do not overlap.
+"""
 
 import argparse
 import collections
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 # A GPU's trace names the operations only outside command buffers.
 os.environ.setdefault("XLA_FLAGS", "--xla_gpu_enable_command_buffer=")
 
 import jax
+import numpy as np
 from launches import launches, part_of
 
 from yolojax import devices
+from yolojax.config import Config
 from yolojax.configuring import configure
-from yolojax.models.arrays import initialised
+from yolojax.inference.engine import Engine
+from yolojax.models.arrays import folded, initialised
+from yolojax.models.family import Network
 from yolojax.training import speed
+
+
+def prepared_prediction(config: Config, network: Network) -> tuple[Any, Callable[[], Any]]:
+    """The compiled program, and a function that runs it."""
+    engine = Engine(folded(network))
+    images = np.random.default_rng(0).integers(0, 256, (config.batch, *config.size, 3), np.uint8)
+    arguments = engine._arrays, images, np.float32([network.prediction_score, network.prediction_iou])
+    program = engine._compiled.lower(*arguments, False, 300).compile()
+    return program, lambda: program(*arguments)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", help="model:size:batch")
-    flags = dict(zip(("model", "size", "batch"), parser.parse_args().row.split(":"), strict=True))
+    parser.add_argument("--predict", action="store_true", help="instead of training")
+    options = parser.parse_args()
+    flags = dict(zip(("model", "size", "batch"), options.row.split(":"), strict=True))
     devices.prepare()
     config, _ = configure(None, flags | {"data.source": "-", "pretrained": False})
-    step, advance = speed.prepared_step(config, initialised(speed.blank_network(config, 80), 0))
+    prepared = prepared_prediction if options.predict else speed.prepared_step
+    step, advance = prepared(config, initialised(speed.blank_network(config, 80), 0))
     jax.block_until_ready([advance(), advance()])
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
@@ -37,6 +58,7 @@ def main() -> None:
     for event in (event for plane in planes for line in plane.lines for event in line.events):
         if (operation := dict(event.stats).get("hlo_op")) in parts:
             spent[parts[operation]] += event.duration_ns / 1e6
+    print(f"{sum(each.moved for each in launches(step.as_text())) / 1e9:.2f} GB moved")
     for part, milliseconds in sorted(spent.items()):
         print(f"{part:21}{milliseconds:8.1f} ms {milliseconds / sum(spent.values()):4.0%}")
 
