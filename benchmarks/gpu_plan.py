@@ -13,10 +13,10 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 import jax
 from jax.experimental import topologies
 from launches import launches, part_of
+from rows import configured
 
 from yolojax import devices
-from yolojax.configuring import configure
-from yolojax.models.flops import forward_flops
+from yolojax.models.flops import training_flops
 from yolojax.training import speed
 
 H100 = """
@@ -38,18 +38,17 @@ def main() -> None:
     options = parser.parse_args()
     mesh = devices.batch_mesh(topologies.get_topology_desc("", "cuda", target_config=H100, topology="1x1x1").devices)
     for row in options.rows:
-        flags = dict(zip(("model", "size", "batch"), row.split(":"), strict=True))
-        config, _ = configure(None, flags | {"data.source": "-", "pretrained": False})
-        network = speed.blank_network(config, 80)
+        config, network = configured(row)
         with devices.writing_for("gpu"):
             step, arguments = speed.made_up_step(config, network, mesh)
             shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), arguments)
             compiled = step.lower(*shapes).compile({"xla_gpu_autotune_level": 0})
-            flops = 3 * config.batch * forward_flops(network, config.size)
+            flops = config.batch * training_flops(network, config.size)
+        program = compiled.as_text()
         if options.hlo:
-            (options.hlo / f"{config.model}.txt").write_text(compiled.as_text())
+            (options.hlo / f"{config.model}.txt").write_text(program)
         memory, by_part = compiled.memory_analysis(), collections.defaultdict(list)
-        for launch in launches(compiled.as_text()):
+        for launch in launches(program):
             for part in ("all", part_of(launch.instruction)):
                 by_part[part].append(launch.moved)
         planned = memory.argument_size_in_bytes + memory.temp_size_in_bytes

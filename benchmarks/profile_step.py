@@ -17,10 +17,10 @@ os.environ.setdefault("XLA_FLAGS", "--xla_gpu_enable_command_buffer=")
 import jax
 import numpy as np
 from launches import launches, part_of
+from rows import configured
 
 from yolojax import devices
 from yolojax.config import Config
-from yolojax.configuring import configure
 from yolojax.inference.engine import Engine
 from yolojax.models.arrays import folded, initialised
 from yolojax.models.family import Network
@@ -41,24 +41,24 @@ def main() -> None:
     parser.add_argument("row", help="model:size:batch")
     parser.add_argument("--predict", action="store_true", help="instead of training")
     options = parser.parse_args()
-    flags = dict(zip(("model", "size", "batch"), options.row.split(":"), strict=True))
     devices.prepare()
-    config, _ = configure(None, flags | {"data.source": "-", "pretrained": False})
+    config, network = configured(options.row)
     prepared = prepared_prediction if options.predict else speed.prepared_step
-    step, advance = prepared(config, initialised(speed.blank_network(config, 80), 0))
+    step, advance = prepared(config, initialised(network, 0))
     jax.block_until_ready([advance(), advance()])
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             jax.block_until_ready(advance())
         profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
 
-    parts = {each.instruction.name[1:]: part_of(each.instruction) for each in launches(step.as_text())}
+    launched = launches(step.as_text())
+    parts = {each.instruction.name[1:]: part_of(each.instruction) for each in launched}
     planes = [plane for plane in profile.planes if plane.name.startswith("/device:")] or profile.planes
     spent: dict[str, float] = collections.defaultdict(float)
     for event in (event for plane in planes for line in plane.lines for event in line.events):
         if (operation := dict(event.stats).get("hlo_op")) in parts:
             spent[parts[operation]] += event.duration_ns / 1e6
-    print(f"{sum(each.moved for each in launches(step.as_text())) / 1e9:.2f} GB moved")
+    print(f"{sum(each.moved for each in launched) / 1e9:.2f} GB moved")
     for part, milliseconds in sorted(spent.items()):
         print(f"{part:21}{milliseconds:8.1f} ms {milliseconds / sum(spent.values()):4.0%}")
 

@@ -45,13 +45,13 @@ def train(job: SimpleNamespace) -> Figures:
 def image_at_matrix_rate(run: str) -> float:
     """The seconds that training on one image would take at the rate of a large matrix product."""
     from yolojax import devices
-    from yolojax.models.flops import forward_flops
+    from yolojax.models.flops import training_flops
     from yolojax.models.table import build
     from yolojax.training.speed import matrix_rate
     from yolojax.weights.reading import read_weights
 
     spec = read_weights(run).spec
-    return 3 * forward_flops(build(spec), spec.size) / matrix_rate(devices.compute_dtype())
+    return training_flops(build(spec), spec.size) / matrix_rate(devices.compute_dtype())
 
 
 def evaluate(job: SimpleNamespace) -> Figures:

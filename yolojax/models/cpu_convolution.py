@@ -5,8 +5,6 @@ gradient, and its input gradient at stride 2, are three to eight times slower. H
 the second has stride 1.
 """
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,7 +77,7 @@ def _input_gradient(x: Map, dy: Map, kernel: Kernel, strides: Strides, padding: 
         pads = tuple((count - 1 - after, after) for count, after in zip(taps.shape, lead.tolist(), strict=False))
         return plain_convolution(dy, taps, (1, 1), pads)
 
-    parts = list(map(at, itertools.product(*map(range, strides))))
+    parts = list(map(at, np.ndindex(strides)))
     rows = [jnp.concatenate(parts[start : start + strides[1]], axis=3) for start in range(0, len(parts), strides[1])]
     return _stored(jnp.stack(rows, axis=2)).reshape(n, cells[0] * strides[0], -1, c)[:, :h, :w]
 

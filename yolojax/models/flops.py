@@ -18,6 +18,11 @@ def forward_flops(network: Network, size: Size) -> int:
     return sum(map(_flops, traced.jaxpr.eqns))
 
 
+def training_flops(network: Network, size: Size) -> int:
+    """For one image: forward, and the two gradients."""
+    return 3 * forward_flops(network, size)
+
+
 def _flops(equation: core.JaxprEqn) -> int:
     """A convolution is counted by its logical kernel, whatever it is rewritten to for speed."""
     operands: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]

@@ -18,7 +18,7 @@ from yolojax.data.tiles import Tile
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.models.arrays import arrays_of, count_parameters, folded, initialised
 from yolojax.models.family import ModelSpec, Network
-from yolojax.models.flops import forward_flops
+from yolojax.models.flops import training_flops
 from yolojax.models.table import build
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing
@@ -87,7 +87,7 @@ def measure(config: Config, network: Network, repeats: int, device_rate: float) 
     step, advance = prepared_step(config, network)
     compile_seconds = time.perf_counter() - started
     step_seconds, memory = seconds_each(advance, repeats), step.memory_analysis()
-    training_flops = 3 * forward_flops(network, config.size) * config.batch  # forward, and the two gradients
+    flops = config.batch * training_flops(network, config.size)
     return {
         "model": config.model,
         "size": config.size,
@@ -98,7 +98,7 @@ def measure(config: Config, network: Network, repeats: int, device_rate: float) 
         "compile_seconds": compile_seconds,
         "peak_memory_bytes": memory.argument_size_in_bytes + memory.temp_size_in_bytes,
         "bytes_accessed": step.cost_analysis().get("bytes accessed"),
-        "matrix_rate_share": training_flops / step_seconds / (device_rate * jax.device_count()),
+        "matrix_rate_share": flops / step_seconds / (device_rate * jax.device_count()),
         "predict_seconds": _latency(folded(network), config, repeats),
     }
 
