@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from repeated import write_repeated
 
-from yolojax import command
+from yolojax.cli import command
 
 HERE = Path(__file__).parent
 

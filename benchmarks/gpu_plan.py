@@ -19,12 +19,12 @@ from jax.sharding import Mesh, NamedSharding
 from launches import launches, part_of
 from rows import configured
 
-from yolojax import devices
+from yolojax.base import devices
 from yolojax.config import Config
 from yolojax.data import stripes
-from yolojax.models.arrays import folded, initialised
 from yolojax.models.family import Network
-from yolojax.models.flops import training_flops
+from yolojax.nn.arrays import folded, initialised
+from yolojax.nn.flops import training_flops
 from yolojax.training import speed
 
 GPUS = {  # name, capability, cores, FPUs a core, GHz, threads a core, shared kB a block and a core, L2 MB, GB, GB/s

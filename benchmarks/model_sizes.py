@@ -1,10 +1,10 @@
 """The counts in docs/models.md: python benchmarks/model_sizes.py"""
 
-from yolojax.configuring import configure
-from yolojax.models.arrays import count_parameters, folded
+from yolojax.config import configure
 from yolojax.models.family import ModelSpec
-from yolojax.models.flops import forward_flops
-from yolojax.models.table import MODELS, build
+from yolojax.models.registry import MODELS, build
+from yolojax.nn.arrays import count_parameters, folded
+from yolojax.nn.flops import forward_flops
 
 for model, family in MODELS.items():
     if not family.classifies:

@@ -19,11 +19,11 @@ import numpy as np
 from launches import launches, part_of
 from rows import configured
 
-from yolojax import compilation_cache
+from yolojax.base import compilation_cache
 from yolojax.config import Config
 from yolojax.inference.engine import Engine
-from yolojax.models.arrays import folded, initialised
 from yolojax.models.family import Network
+from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
 
 

@@ -44,9 +44,9 @@ def train(job: SimpleNamespace) -> Figures:
 
 def image_at_matrix_rate(run: str) -> float:
     """The seconds that training on one image would take at the rate of a large matrix product."""
-    from yolojax import devices
-    from yolojax.models.flops import training_flops
-    from yolojax.models.table import build
+    from yolojax.base import devices
+    from yolojax.models.registry import build
+    from yolojax.nn.flops import training_flops
     from yolojax.training.speed import matrix_rate
     from yolojax.weights.reading import read_weights
 
@@ -72,14 +72,14 @@ def feed(job: SimpleNamespace) -> Figures:
     """The second epoch. Streamed, it keeps no decoded image, as on a set far larger than memory."""
     import jax
 
-    from yolojax import devices
-    from yolojax.data.augment.batch import MOSAIC_DEPTH
-    from yolojax.data.feed import Feed
+    from yolojax.augment.batch import MOSAIC_DEPTH
+    from yolojax.base import devices
+    from yolojax.data.loader import Loader
     from yolojax.data.sources import open_data
     from yolojax.data.tiles import Tiles
 
     tiles = Tiles(open_data(job.data, splits=["train"]).splits["train"], (job.size, job.size), letterbox=True)
-    source = Feed(tiles, devices.batch_mesh(), job.batch, MOSAIC_DEPTH, 0, resident=job.variant != "streamed")
+    source = Loader(tiles, devices.batch_mesh(), job.batch, MOSAIC_DEPTH, 0, resident=job.variant != "streamed")
     source.tiles = tiles  # without the cache
     windows, steps = map(jax.block_until_ready, source.windows(0)), job.images // job.batch
     host_cost(itertools.islice(windows, steps), job.images)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 
 if TYPE_CHECKING:
     from yolojax.inference.detector import load

@@ -1,6 +1,7 @@
 """`yolojax COMMAND`, the same as `python -m yolojax.COMMAND`."""
 
-from yolojax import bench, check, command, evaluate, export, predict, train
+from yolojax import bench, check, evaluate, export, predict, train
+from yolojax.cli import command
 
 
 def main() -> None:

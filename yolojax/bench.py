@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yolojax import command
+from yolojax.cli import command
 
 ONE_A_FAMILY = ["yolov1-resnet18", "yolov7-tiny", "gelan-t"]
 
@@ -23,11 +23,10 @@ def main(
     """Time the whole training step, and one prediction, on made-up images."""
     import jax
 
-    from yolojax import compilation_cache, devices
-    from yolojax.configuring import configure
-    from yolojax.console import say
-    from yolojax.files import write_json
-    from yolojax.outputs import check_outputs, json_output
+    from yolojax.base import compilation_cache, devices
+    from yolojax.base.console import say
+    from yolojax.base.outputs import check_outputs, json_output, write_json
+    from yolojax.config import configure
     from yolojax.training import speed
 
     check_outputs([json_output(json_file)])

@@ -1,17 +1,7 @@
 """Box geometry. Boxes are x1, y1, x2, y2, and every function broadcasts over leading axes."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
-
-
-class Objects(NamedTuple):
-    """The labelled objects of an image or a batch, in pixels. Real ones come first; padding may hold anything."""
-
-    boxes: Float[Array, "*batch m 4"]
-    labels: Int[Array, "*batch m"]
-    mask: Bool[Array, "*batch m"]
+from jaxtyping import Array, Float
 
 
 def sides(boxes: Float[Array, "*n 4"]) -> Float[Array, "*n 2"]:

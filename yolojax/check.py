@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from yolojax import command
+from yolojax.cli import command
 
 SHEET = "samples.jpg"
 SHEET_MODEL = "gelan-t"  # whose augmentation the sheet shows when no model is named
@@ -22,12 +22,11 @@ def main(
     """Count a data set, list its problems and draw samples. Exits with 1 if any file is broken."""
     from etils import epath
 
-    from yolojax.configuring import configure
-    from yolojax.console import say
+    from yolojax.base.console import say
+    from yolojax.base.outputs import Output, check_outputs, json_output, numbered_folder, write_json
+    from yolojax.config import configure
     from yolojax.data.census import counts, duplicates
     from yolojax.data.sources import open_data
-    from yolojax.files import numbered_folder, write_json
-    from yolojax.outputs import Output, check_outputs, json_output
     from yolojax.plots.draw import is_sheet, save_image
     from yolojax.training.preview import preview
 
@@ -50,10 +49,10 @@ def main(
     say(f"{len(problems):,} problems; {len(twins):,} images are in more than one split.")
 
     if dataset.samples:
-        survey, picture = preview(config, dataset)
+        diagnosis, picture = preview(config, dataset)
         if model:
-            findings["model"] = survey.figures
-            say(*survey.notes, "  ".join(f"{name}: {share:.2%}" for name, share in survey.figures.items()))
+            findings["model"] = diagnosis.figures
+            say(*diagnosis.notes, "  ".join(f"{name}: {share:.2%}" for name, share in diagnosis.figures.items()))
         folder = epath.Path(out) if out else numbered_folder("check")
         save_image(folder / SHEET, picture)
         say(f"Samples as {config.model} would see them: {folder / SHEET}")
@@ -66,7 +65,7 @@ def _print_counts(splits: dict[str, dict[str, Any]]) -> None:
     from rich.box import SIMPLE_HEAD
     from rich.table import Column, Table
 
-    from yolojax.console import console
+    from yolojax.base.console import console
 
     table = Table("", *(Column(name, justify="right") for name in splits), box=SIMPLE_HEAD)
     first = next(iter(splits.values()))

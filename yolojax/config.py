@@ -1,38 +1,25 @@
-"""Every setting of a training run. docs/training.md explains them."""
+"""Every setting of a training run, and filling them in. docs/training.md explains them.
 
-import numbers
-import re
+Later sources win: the model's defaults, a recipe, flags, `--set`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatch
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+import yaml
+from etils import epath
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from yolojax.augment.recipe import AugmentSettings
+from yolojax.base.documents import parse_yaml, read_yaml
+from yolojax.base.errors import UserError
+from yolojax.base.settings import Decay, Names, Settings, Share, Size, is_one_side
 from yolojax.data.sources import Source
-from yolojax.settings import Settings
-
-SIDE_SEPARATOR = "[xX×,]"
-Share = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
-
-
-def _sides(value: Any) -> Any:
-    """One side, or height×width."""
-    if isinstance(value, numbers.Integral | str):
-        sides = re.split(SIDE_SEPARATOR, str(value))
-        return sides * 2 if len(sides) == 1 else sides
-    return value
-
-
-def is_one_side(size: Any) -> bool:
-    """Of a size as the user gave it. One side leaves needless padding off, where height×width is exact."""
-    return isinstance(size, numbers.Integral | str) and not re.search(SIDE_SEPARATOR, str(size))
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-Size = Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_sides)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+from yolojax.models.family import ModelSpec
+from yolojax.models.registry import family_of
+from yolojax.weights.reading import read_weights
+from yolojax.weights.stored import Weights
 
 
 class DataSettings(Settings):
@@ -45,25 +32,7 @@ class DataSettings(Settings):
     object_slots: PositiveInt | None = None  # None: sized from the data
 
 
-class Augment(Settings):
-    mosaic: Share = 0
-    nine_share: Share = 0
-    close_mosaic: NonNegativeFloat = 0  # epochs; below 1, a share of the run
-    mixup: Share = 0
-    mixup_beta: PositiveFloat = 32
-    zoom: tuple[PositiveFloat, PositiveFloat] = (1, 1)
-    translate: Share = 0
-    jitter: Annotated[float, Field(ge=0, lt=0.5)] = 0
-    flip: Share = 0
-    vertical_flip: Share = 0
-    hsv: tuple[Share, Share, Share] = (0, 0, 0)
-    reciprocal_hsv: bool = False
-    least_side: NonNegativeFloat = 2
-    least_visible: Share = 0.1
-    most_aspect: PositiveFloat = 100
-
-
-class Optimizer(Settings):
+class OptimizerSettings(Settings):
     name: Literal["adamw", "sgd", "nesterov"] = "adamw"
     momentum: Decay = 0.9
     variance_decay: Decay = 0.99
@@ -75,7 +44,7 @@ class Optimizer(Settings):
     ema_ramp: PositiveFloat | None = None  # updates; None: the average spans the last tenth or so of the run so far
 
 
-class Schedule(Settings):
+class ScheduleSettings(Settings):
     rate: PositiveFloat = 1e-3
     shape: Literal["linear", "cosine", "steps"] = "linear"
     final: Share = 0.01
@@ -89,7 +58,7 @@ class Schedule(Settings):
     warmup_momentum: Decay | None = None
 
 
-class Logging(Settings):
+class LoggingSettings(Settings):
     every_steps: PositiveInt = 100
     validate_epochs: PositiveInt | None = None  # None: ten times a run
     checkpoint_minutes: PositiveFloat = 5
@@ -114,8 +83,134 @@ class Config(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     data: DataSettings = DataSettings()
-    augment: Augment = Augment()
-    optimizer: Optimizer = Optimizer()
-    schedule: Schedule = Schedule()
-    logging: Logging = Logging()
+    augment: AugmentSettings = AugmentSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    logging: LoggingSettings = LoggingSettings()
     fingerprints: dict[str, str] = Field(default_factory=dict)  # of the data and `init`; the run fills them in
+
+
+RECIPES = epath.Path(__file__).parent / "configs"
+DEFAULTS = RECIPES / "defaults"
+RUN_CONFIG = "config.yaml"
+Values = dict[str, Any]
+
+
+def configure(
+    recipe: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()
+) -> tuple[Config, Weights | None]:
+    return resolve(choose(recipe, flags, assignments))
+
+
+def choose(recipe: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()) -> Values:
+    """What the user has set. `flags` has dotted keys, and None for those not given."""
+    chosen = _recipe(recipe) if recipe else {}
+    given = [(key, value) for key, value in flags.items() if value is not None]
+    for key, value in [*given, *map(_assignment, assignments)]:
+        chosen = merged(chosen, _layer({key: value}, "--set"))
+    if not chosen.get("model") and not chosen.get("init"):
+        source = chosen["data"].get("source") if isinstance(chosen.get("data"), dict) else None
+        if recipe or source not in (None, "shapes", "shapes-dense"):
+            raise UserError("name a model with --model, or weights to start from with --init")
+        chosen = merged({"model": "yolov1-mini", "data": {"source": "shapes"}}, chosen)
+    return chosen
+
+
+def resolve(chosen: Values, stored: Config | None = None) -> tuple[Config, Weights | None]:
+    """Fill in the defaults. Also returns the `init` weights, which imply a model and a size.
+
+    A `stored` run that resumes has no use for the weights, and knows what they implied.
+    """
+    init, implied = None, {}
+    if chosen.get("init") and stored:
+        implied = {"model": stored.model, "size": stored.size, "exact_size": stored.exact_size}
+    elif chosen.get("init"):
+        init = read_weights(str(chosen["init"]), str(chosen["model"]) if chosen.get("model") else None)
+        implied = {"model": init.spec.name, "size": init.spec.size, "exact_size": init.spec.exact_size}
+    model = str(chosen.get("model") or implied["model"])
+    chosen = chosen | {"model": model}
+    with_defaults = chosen.pop("defaults", True)
+    config = Config.parse(chosen)
+    if with_defaults:
+        from_hub = config.pretrained and family_of(model)(ModelSpec(model, config.size, ("",))).hub_trunk
+        base = defaults(model, fine_tuning=bool(config.init or from_hub))
+        config = Config.parse(merged(base | (implied if implied.get("model") == model else {}), chosen))
+    if config.data.source is None and not config.data.train:
+        raise UserError("name a data set with --data")
+    return with_whole_loss(config), init
+
+
+def with_whole_loss(config: Config) -> Config:
+    """Check the family's loss settings, and fill in those that are left out."""
+    loss = family_of(config.model).LossSettings.parse(config.loss, "loss")
+    return config.model_copy(update={"loss": loss.model_dump(mode="json")})
+
+
+def defaults(model: str, fine_tuning: bool = False) -> Values:
+    """Every entry of `configs/defaults` whose patterns match the model, in order."""
+    values: Values = {}
+    for file in sorted(DEFAULTS.glob("*.yaml")):
+        for patterns, entry in read_yaml(str(file)).items():
+            if any(fnmatch(model, pattern) for pattern in patterns.split()):
+                extra = entry.pop("fine_tuning", {})
+                values = merged(merged(values, entry), extra if fine_tuning else {})
+    return values
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Values:
+    values = dict(base)
+    for key, value in over.items():
+        both_nested = isinstance(value, Mapping) and isinstance(values.get(key), Mapping)
+        values[key] = merged(values[key], value) if both_nested else value
+    return values
+
+
+def _recipe(name: str, extended_by: tuple[str, ...] = ()) -> Values:
+    """A file, or a recipe that ships; either may name another under `extends`."""
+    for path in (epath.Path(name), RECIPES / name, RECIPES / f"{name}.yaml"):
+        if path.exists() and not path.is_dir() and str(path) not in extended_by:
+            values = _layer(read_yaml(str(path)), str(path))
+            if path.name == RUN_CONFIG and "fingerprints" in values:  # its `out` is where it lay before any move
+                values["out"] = None if extended_by else str(path.parent)
+            parent = values.pop("extends", None)
+            return merged(_recipe(str(parent), (*extended_by, str(path))), values) if parent else values
+    shipped = ", ".join(sorted(file.stem for file in RECIPES.glob("*.yaml")))
+    raise UserError(f"{name}: no such config file; the recipes that ship are {shipped}")
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    """Values stay text until their setting's type is known, so that a class called `no` or `007` survives."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UserError(f"--set {text}: expected KEY=VALUE")
+    try:
+        parsed = parse_yaml(value, as_text=True) if value.startswith(("[", "{")) else value
+    except yaml.YAMLError:
+        raise UserError(f"--set {text}: the value is not a well-formed list or map") from None
+    return key.strip(), None if value == "null" else parsed
+
+
+def _layer(values: Mapping[Any, Any], origin: str) -> Values:
+    """Nested settings, from keys that may be dotted."""
+    layer: Values = {}
+    for (*groups, last), value in _leaves(values, Config):
+        group: Any = layer
+        for name in groups:
+            group = group.setdefault(name, {}) if isinstance(group, dict) else None
+        if not isinstance(group, dict) or last in group:
+            raise UserError(f"{origin}: gives '{'.'.join([*groups, last])}' twice")
+        group[last] = value
+    return {"exact_size": not is_one_side(layer["size"])} | layer if "size" in layer else layer
+
+
+def _leaves(values: Mapping[Any, Any], group: type[Settings] | None) -> Iterator[tuple[list[str], Any]]:
+    """Each value, with the keys that lead to it. A dot ends a setting's name, but not a part's such as `trunk.stem`."""
+    for key, value in values.items():
+        name, dot, rest = str(key).partition(".") if group else (str(key), "", "")
+        value = {rest: value} if dot else value
+        if not (group and isinstance(value, Mapping) and value):
+            yield [name], value
+            continue
+        inner: Any = type(group.model_fields[name].default) if name in group.model_fields else dict
+        for keys, leaf in _leaves(value, inner if issubclass(inner, Settings) else None):
+            yield [name, *keys], leaf

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yolojax import command
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
+from yolojax.cli import command
 
 
 def main(
@@ -26,15 +26,14 @@ def main(
     save_detections: Annotated[str | None, Option(metavar="FILE", help="Write COCO results.")] = None,
 ) -> None:
     """Score a detector, or a file of detections, by the COCO and VOC protocols."""
-    from yolojax.console import console, say
+    from yolojax.base.console import console, say
+    from yolojax.base.outputs import check_outputs, json_output, write_json
+    from yolojax.cli.tables import analysis_lines, class_table, headline
     from yolojax.data.sources import open_data, open_labels
-    from yolojax.files import write_json
     from yolojax.metrics.analysis import analyse
     from yolojax.metrics.rescore import rescore
-    from yolojax.metrics.results import read_results, write_results
+    from yolojax.metrics.results_file import read_results, write_results
     from yolojax.metrics.scores import classification_score, score
-    from yolojax.metrics.table import analysis_lines, class_table, headline
-    from yolojax.outputs import check_outputs, json_output
     from yolojax.plots.report import report_outputs, write_report
 
     if weights is None and (iou, limit) != (None, None):
@@ -46,7 +45,7 @@ def main(
     split, predicted = split or saved_for or "val", None
     if weights is not None:
         from yolojax.inference.detector import load
-        from yolojax.inference.labelled import detect_dataset
+        from yolojax.inference.evaluation import detect_dataset
 
         detector = load(weights, size=size, precision=precision, model=model)
         opened = open_data(data, splits=[split], skip_bad=skip_bad)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from yolojax import command
+from yolojax.cli import command
 
 
 def main(
@@ -18,8 +18,8 @@ def main(
     model: command.DarknetModel = None,
 ) -> None:
     """Write a folded model for deployment, and check it against JAX."""
-    from yolojax.console import say
-    from yolojax.exporting.checked import export
+    from yolojax.base.console import say
+    from yolojax.exporting.self_check import export
     from yolojax.inference.detector import Options
 
     say(*export(weights, kind, out, Options.parse({"size": size, "score": score, "iou": iou}), nms, model))

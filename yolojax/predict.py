@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from yolojax import command, signals
+from yolojax.base import signals
+from yolojax.cli import command
 
 
 def main(
@@ -23,14 +24,14 @@ def main(
     model: command.DarknetModel = None,
 ) -> None:
     """Detect objects in images, videos or a camera's view."""
-    from yolojax.console import say
+    from yolojax.base.console import say
     from yolojax.inference.detector import load
-    from yolojax.inference.outputs import Wanted, refuse_overwriting
-    from yolojax.inference.prediction import predict
-    from yolojax.inference.sources import find_sources
+    from yolojax.inference.inputs import find_sources
+    from yolojax.inference.pipeline import predict
+    from yolojax.inference.writers import Destinations, refuse_overwriting
     from yolojax.metrics.limits import USUAL_LIMIT
 
-    found, wanted = find_sources(sources, skip_bad), Wanted(out, json_file, labels, not no_draw, show)
+    found, wanted = find_sources(sources, skip_bad), Destinations(out, json_file, labels, not no_draw, show)
     refuse_overwriting(wanted, found, weights)
     detector = load(weights, size=size, score=score, iou=iou, limit=limit or USUAL_LIMIT, model=model)
     with signals.unwinding_on_interrupt():

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from yolojax import command, signals
+from yolojax.base import signals
+from yolojax.cli import command
 
 # Not 143, which tells a scheduler that the run has got further and is worth starting again.
 NO_PROGRESS = signals.Exit(75, "Stopped by SIGTERM before the first step, so there is nothing new to save.")
@@ -40,8 +41,8 @@ def main(
     flags = {"model": model, "data.source": data, "out": out, "init": init, "epochs": epochs, "batch": batch}
     flags |= {"size": size, "seed": seed, "logging.profile": profile or None, "data.skip_bad": skip_bad or None}
     with signals.handled(signal.SIGTERM, NO_PROGRESS):
-        from yolojax.configuring import choose
-        from yolojax.console import console
+        from yolojax.base.console import console
+        from yolojax.config import choose
         from yolojax.training import cluster
         from yolojax.training.run import train
 

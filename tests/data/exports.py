@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from yolojax.base.errors import UserError
 from yolojax.data.formats.recognise import catalogue_of
 from yolojax.data.problems import Report
 from yolojax.data.sources import open_data
-from yolojax.errors import UserError
 
 BOX = (20, 10, 60, 30)
 ROW = "0 0.5 0.5 0.5 0.5\n"  # BOX as YOLO text

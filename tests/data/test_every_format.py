@@ -8,7 +8,7 @@ from benchmarks.label_writers import WRITERS
 from tests.bucket import bucket  # noqa: F401
 from tests.data.exports import JPEG, all_of, names_by_split, refusal, revisions, write
 from tests.support import finish
-from yolojax.data import files
+from yolojax.base import files
 from yolojax.data.sources import open_data
 
 SCENES = {

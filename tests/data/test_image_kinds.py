@@ -15,10 +15,10 @@ from PIL import Image
 
 from tests.data.exports import ROW, encoded, exif, write
 from tests.data.test_images import GREY, QUARTERS, difference, saved
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import UserError
 from yolojax.data.images import ImageFile, picture_of
 from yolojax.data.sources import open_data
-from yolojax.errors import UserError
 
 __all__ = ["saved"]  # a fixture
 

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.data.exports import JPEG, encoded, exif
+from yolojax.base.errors import UserError
 from yolojax.data.images import ImageArray, ImageFile, is_one_image, picture_of
-from yolojax.errors import UserError
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 0]]], np.uint8)
 QUARTERS = COLOURS.repeat(32, axis=0).repeat(64, axis=1)

@@ -7,7 +7,8 @@ import pytest
 from tests.data.exports import BOX, JPEG, all_of, encoded, objects_of, refusal, revisions, val_of, write
 from yolojax.data.formats import labelme as reader
 from yolojax.data.images import ImageFile
-from yolojax.data.sources import fingerprint, open_data
+from yolojax.data.sources import open_data
+from yolojax.training.fingerprints import fingerprint
 
 CAT = [("cat", BOX)]
 

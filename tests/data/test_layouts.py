@@ -17,9 +17,9 @@ from tests.data.exports import (
     write,
     yolo_pairs,
 )
+from yolojax.base.errors import UserError
 from yolojax.data.problems import PREFIXED_SPLITS
 from yolojax.data.sources import open_data
-from yolojax.errors import UserError
 
 CAT = [("cat", BOX)]
 CLASSES = {"classes.txt": "cat"}

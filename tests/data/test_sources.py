@@ -15,8 +15,10 @@ from tests.data.exports import (
     write,
     yolo_pairs,
 )
-from yolojax.data.sources import Source, fingerprint, open_data, open_joined, relabelled, with_classes
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
+from yolojax.data.classes import relabelled, with_classes
+from yolojax.data.sources import Source, open_data, open_joined
+from yolojax.training.fingerprints import fingerprint
 
 
 def pets(root, *stems):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.detections import Detections
+from yolojax.objects import Detections
 
 SIDE = 400
 

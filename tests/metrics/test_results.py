@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.metrics.scenes import dataset, detections, random_scenes, sample
-from yolojax.errors import UserError
-from yolojax.metrics.results import read_results, write_results
+from yolojax.base.errors import UserError
+from yolojax.metrics.results_file import read_results, write_results
 
 SPLIT = dataset(["cat", "dog"], sample([], [], id=7), sample([], [], id="porch"))
 ENTRY = {"image_id": 7, "category_id": 4, "bbox": [1, 2, 3, 4], "score": 0.5}

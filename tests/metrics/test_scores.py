@@ -9,11 +9,11 @@ from pycocotools.cocoeval import COCOeval
 from rich.console import Console
 
 from tests.metrics.scenes import dataset, detections, random_scenes, sample
+from yolojax.cli.tables import class_table
 from yolojax.data.sources import open_labels
 from yolojax.metrics.coco import NUMBERS
-from yolojax.metrics.results import read_results, write_results
+from yolojax.metrics.results_file import read_results, write_results
 from yolojax.metrics.scores import classification_score, quick_score, score
-from yolojax.metrics.table import class_table
 
 BOX = [10, 10, 50, 50]
 

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 from jax._src import compiler
 
-from yolojax import compilation_cache, devices
-from yolojax.data.feed import Feed, fits_on_devices
+from yolojax.base import compilation_cache, devices
+from yolojax.data.loader import Loader, fits_on_devices
 from yolojax.data.sources import open_data
 from yolojax.data.tiles import Tiles
 from yolojax.training import cluster
@@ -29,7 +29,7 @@ def main(coordinator, index, scenes, report):
         """By a fresh run, whose resident images must be the streamed ones."""
         jax.clear_caches()
         hits.clear()
-        feeds = [itertools.islice(Feed(tiles, mesh, 8, 8, 0, resident).windows(0), 9) for resident in (True, False)]
+        feeds = [itertools.islice(Loader(tiles, mesh, 8, 8, 0, resident).windows(0), 9) for resident in (True, False)]
         for ours, theirs in zip(*map(jax.tree.leaves, map(list, feeds)), strict=True):
             for own, other in zip(ours.addressable_shards, theirs.addressable_shards, strict=True):
                 np.testing.assert_array_equal(own.data, other.data)

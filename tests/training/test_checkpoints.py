@@ -11,9 +11,9 @@ from etils import epath
 from flax import nnx
 
 from tests.bucket import bucket  # noqa: F401
-from yolojax.config import Optimizer
-from yolojax.errors import UserError
-from yolojax.models.layers import Block
+from yolojax.base.errors import UserError
+from yolojax.config import OptimizerSettings
+from yolojax.nn.layers import Block
 from yolojax.training.checkpoints import Checkpoints
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing
@@ -44,7 +44,7 @@ PACKING = Packing(Network())
 
 
 def state_at(step):
-    return initial_state({"kernel": np.full((30, 40), step, np.float32)}, PACKING, Optimizer())
+    return initial_state({"kernel": np.full((30, 40), step, np.float32)}, PACKING, OptimizerSettings())
 
 
 def resume(folder, *steps):

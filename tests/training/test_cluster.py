@@ -6,7 +6,7 @@ import jax
 import pytest
 from jax._src import distributed
 
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 from yolojax.training import cluster
 
 

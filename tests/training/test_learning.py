@@ -6,21 +6,21 @@ import jax
 import numpy as np
 import pytest
 
-from yolojax import devices
-from yolojax.configuring import configure
+from yolojax.base import devices
+from yolojax.config import configure
 from yolojax.data import shapes
-from yolojax.data.feed import Feed
+from yolojax.data.loader import Loader
 from yolojax.data.tiles import Tiles
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.metrics.scores import quick_score
-from yolojax.models.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.models.family import ModelSpec
-from yolojax.models.table import build
+from yolojax.models.registry import build
 from yolojax.models.yolov7 import presets as yolov7
 from yolojax.models.yolov9 import presets as yolov8
+from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing
-from yolojax.training.schedule import Timetable
+from yolojax.training.schedule import Schedule
 from yolojax.training.step import make_step
 
 WIDTH = 16
@@ -48,15 +48,15 @@ def test_a_small_network_learns_the_shapes(model, monkeypatch):
     config, _ = configure(None, flags, RECIPE + settings)
     tiles, unseen = Tiles(shapes.scenes("val", dense=False), config.size, True), shapes.scenes("test", dense=False)
     network = initialised(build(ModelSpec(model, config.size, shapes.CLASSES, config.options)), config.seed)
-    packing, timetable = Packing(network, (), {}), Timetable(config, len(tiles))
+    packing, schedule = Packing(network, (), {}), Schedule(config, len(tiles))
     mesh = devices.batch_mesh(jax.devices()[:1])
 
     step = make_step(network, packing, config, 3, mesh)
     state = devices.put(initial_state(arrays_of(network), packing, config.optimizer), devices.whole(mesh))
-    windows = Feed(tiles, mesh, config.batch, 1, config.seed, resident=True).windows(0)
-    for number, window in zip(range(timetable.steps), windows, strict=False):
+    windows = Loader(tiles, mesh, config.batch, 1, config.seed, resident=True).windows(0)
+    for number, window in zip(range(schedule.steps), windows, strict=False):
         state, _ = step(
-            state, window, np.int32([config.seed, number]), timetable.as_array(number), np.zeros(1, np.int32)
+            state, window, np.int32([config.seed, number]), schedule.as_array(number), np.zeros(1, np.int32)
         )
 
     trained = folded(with_arrays(network, packing.unpack(jax.device_get(state.average))))

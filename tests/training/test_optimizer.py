@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from yolojax.configuring import configure
-from yolojax.models.arrays import arrays_of, initialised
-from yolojax.models.layers import Block, Conv, projection
+from yolojax.config import configure
+from yolojax.nn.arrays import arrays_of, initialised
+from yolojax.nn.layers import Block, Conv, projection
 from yolojax.training.optimizer import initial_state, update
 from yolojax.training.packing import TRAINED, Packing
-from yolojax.training.schedule import Dials, Timetable
+from yolojax.training.schedule import Hyperparameters, Schedule
 
 
 class Small(Block):
@@ -51,7 +51,7 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     per_epoch, epochs = 5, 20
     config, _ = configure("yolov9-coco", {"batch": batch, "epochs": epochs, "schedule.warmup_steps": least_warmup})
     network, rng = initialised(Small(), 0), np.random.default_rng(0)
-    packing, timetable = Packing(network), Timetable(config, per_epoch * batch)
+    packing, schedule = Packing(network), Schedule(config, per_epoch * batch)
 
     def drawn(kind, scale):
         return {name: np.float32(scale * rng.normal(size=x.shape)) for name, x in arrays_of(network, kind).items()}
@@ -61,11 +61,13 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     wanted = list(transcription(arrays_of(network), batches, batch, per_epoch, epochs, least_warmup))
     assert len(wanted) >= 20
 
-    step = jax.jit(lambda state, g, s, dials: update(state, g, s, Dials(*dials), packing, config.optimizer, batch))
+    step = jax.jit(
+        lambda state, g, s, hyper: update(state, g, s, Hyperparameters(*hyper), packing, config.optimizer, batch)
+    )
     state, seen = initial_state(arrays_of(network), packing, config.optimizer), []
     for t, (gradient, statistics) in enumerate(batches):
         packed = packing.pack(gradient, packing.keys(*TRAINED)), packing.pack(statistics, packing.keys("statistic"))
-        state = jax.device_get(step(state, *packed, timetable.as_array(t)))
+        state = jax.device_get(step(state, *packed, schedule.as_array(t)))
         if state.updates > len(seen):
             seen.append((packing.unpack(state.weights), packing.unpack(state.average)))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=2e-6), seen, wanted)
@@ -87,7 +89,13 @@ def test_adamw_matches_optax_and_honours_rate_factors():
     for _ in range(3):
         gradient = {name: rng.standard_normal(x.shape, np.float32) for name, x in weights.items()}
         state = update(
-            state, packing.pack(gradient, packing.keys(*TRAINED)), {}, Dials(0.1, 0.1, 0.9, 1, 1), packing, settings, 16
+            state,
+            packing.pack(gradient, packing.keys(*TRAINED)),
+            {},
+            Hyperparameters(0.1, 0.1, 0.9, 1, 1),
+            packing,
+            settings,
+            16,
         )
         change, their_state = theirs.update(gradient, their_state, weights)
         weights = {name: x + change[name] * (0.5 if name.startswith("layers.0") else 1) for name, x in weights.items()}
@@ -96,11 +104,11 @@ def test_adamw_matches_optax_and_honours_rate_factors():
 
 
 def test_the_papers_rates():
-    timetable = Timetable(configure("yolov1-voc", {})[0], 6400)
-    rates = [timetable.dials(step).rate for step in (0, 600, 7499, 7502, 10_499, 10_502, 13_499)]
+    schedule = Schedule(configure("yolov1-voc", {})[0], 6400)
+    rates = [schedule.at(step).rate for step in (0, 600, 7499, 7502, 10_499, 10_502, 13_499)]
     assert rates == pytest.approx([1e-3, 1e-2, 1e-2, 1e-3, 1e-3, 1e-4, 1e-4])
 
 
 def test_the_mosaic_closes_for_the_last_epochs():
-    timetable = Timetable(configure("yolov9-coco", {})[0], 1280)
-    assert [timetable.dials(step).mosaic_open for step in (4849, 4850)] == [True, False]
+    schedule = Schedule(configure("yolov9-coco", {})[0], 1280)
+    assert [schedule.at(step).mosaic_open for step in (4849, 4850)] == [True, False]

@@ -12,7 +12,8 @@ import pytest
 import yaml
 
 from tests.support import TINY_RUN, losses, metrics, yolojax
-from yolojax import configuring, devices
+from yolojax import config
+from yolojax.base import devices
 from yolojax.data import shapes
 from yolojax.models.yolov1 import YOLOv1
 from yolojax.plots.draw import save_image
@@ -246,9 +247,9 @@ def test_resuming_redoes_no_initialisation(train, tiny_run, tmp_path, monkeypatc
     assert train("--init", init) == 0
     with monkeypatch.context() as patch:
         for owner, name in [
-            *((module, "read_weights") for module in (configuring, fingerprints)),
+            *((module, "read_weights") for module in (config, fingerprints)),
             (plan, "initialised"),
-            (YOLOv1, "survey"),
+            (YOLOv1, "diagnose"),
         ]:
             patch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} was called"))
         assert train("--init", init, "--epochs", 5) == 0

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.strategies import seeds
-from yolojax import devices
-from yolojax.configuring import configure
+from yolojax.base import devices
+from yolojax.config import configure
 from yolojax.inference.engine import Engine
-from yolojax.models.arrays import folded, initialised
+from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
 
 # After one such step the momentum is the gradient itself. Adam or a clip would hide its scale.

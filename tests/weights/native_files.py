@@ -2,9 +2,9 @@
 
 import safetensors.numpy
 
-from yolojax.models.arrays import arrays_of, initialised
 from yolojax.models.family import ModelSpec
-from yolojax.models.table import build
+from yolojax.models.registry import build
+from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.weights import native
 
 SPEC = ModelSpec("yolov1-mini", (64, 64), ("a", "b"))

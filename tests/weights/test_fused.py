@@ -8,24 +8,24 @@ import pytest
 
 import yolojax
 from tests import support
-from tests.test_export import lively
+from tests.exporting.test_export import lively
 from tests.torch_files import Call, fused, model_of, module_at, save, without_norms
 from tests.weight_rule import relative_error, rule_tensors
 from tests.yolov7.references import rule_model
 from tests.yolov9.references import REFERENCE
+from yolojax.base.errors import UserError
 from yolojax.data.sources import open_data
 from yolojax.data.tiles import Tiles
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.models.family import ModelSpec
-from yolojax.models.table import build
+from yolojax.models.registry import build
+from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
+from yolojax.weights.csp_names import convert as convert_yolov9
 from yolojax.weights.reading import inference_network, read_weights
 from yolojax.weights.stored import Weights
 from yolojax.weights.torch_file import TorchModel
 from yolojax.weights.transfer import transfer
 from yolojax.weights.unfolding import unfolded
-from yolojax.weights.yolov7 import convert as convert_yolov7
-from yolojax.weights.yolov9 import convert as convert_yolov9
+from yolojax.weights.yolov7_names import convert as convert_yolov7
 
 slow = pytest.mark.slow
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's r
 # It imports once and forks for each file, so that a file that runs away fails alone.
 CAPPED = """
 import os, resource, sys, psutil
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 from yolojax.weights.reading import read_weights
 
 for line in sys.stdin:

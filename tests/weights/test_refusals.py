@@ -15,7 +15,7 @@ from tests.weight_rule import rule_tensors
 from tests.weights.native_files import ARRAYS, write_native
 from tests.yolov1 import test_networks as yolov1
 from tests.yolov9.references import REFERENCE
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 from yolojax.weights.reading import read_weights
 
 NESTED = "[" * 100_000 + "]" * 100_000

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.strategies import boxes, seeds
-from yolojax.boxes import Objects
 from yolojax.models.yolov1 import grid, loss
 from yolojax.models.yolov1.grid import Prediction
+from yolojax.objects import Objects
 
 SLOTS = 6
 encode = jax.jit(grid.encode, static_argnums=1)

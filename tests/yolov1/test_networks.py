@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, count_parameters, initialised, with_arrays
+from yolojax.base.errors import UserError
 from yolojax.models.family import ModelSpec
-from yolojax.models.table import build
+from yolojax.models.registry import build
+from yolojax.nn.arrays import arrays_of, count_parameters, initialised, with_arrays
 from yolojax.weights import timm
 from yolojax.weights.darknet import VOC_CLASSES
 from yolojax.weights.reading import inference_network, read_weights
@@ -98,7 +98,7 @@ def test_a_dense_head_takes_only_its_own_size():
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["yolov1-resnet18", "yolov1-resnet50"])
 def test_imagenet_trunks_recognise_an_elephant(model, shared):
-    from yolojax.data.fitting import Fit
+    from yolojax.data.letterbox import Letterbox
     from yolojax.data.sources import open_data
 
     network = initialised(build(ModelSpec(model, (224, 224), ("a",))), 0)
@@ -111,7 +111,7 @@ def test_imagenet_trunks_recognise_an_elephant(model, shared):
 
     coco = open_data(str(shared / "data/coco-100"), splits=["val"]).splits["val"]
     elephant = next(sample for sample in coco.samples if set(sample.labels) == {coco.classes.index("elephant")})
-    image = Fit.of((elephant.height, elephant.width), (224, 224), letterbox=False).pixels(elephant.picture)
+    image = Letterbox.of((elephant.height, elephant.width), (224, 224), letterbox=False).pixels(elephant.picture)
     features = jax.jit(lambda arrays, x: with_arrays(network, arrays).trunk(x))(arrays, image[None] / np.float32(255))
     logits = tensors["fc.weight"] @ np.mean(features, (0, 1, 2)) + tensors["fc.bias"]
     assert logits.argmax() in (101, 385, 386)  # ImageNet's three kinds

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from tests.weight_rule import rule_tensors
-from yolojax.models.arrays import with_arrays
 from yolojax.models.family import ModelSpec
 from yolojax.models.yolov7 import YOLOv7
 from yolojax.models.yolov7.loss import Outputs
+from yolojax.nn.arrays import with_arrays
 from yolojax.weights.torch_file import TorchModel
 
 REFERENCE = Path(__file__).parent / "reference"

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tests.yolov7.references import rule_model
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of
+from yolojax.base.errors import UserError
 from yolojax.models.yolov7 import YOLOv7
 from yolojax.models.yolov7.presets import TINY
+from yolojax.nn.arrays import arrays_of
 from yolojax.weights.torch_file import read_torch
-from yolojax.weights.yolov7 import convert, recognises
+from yolojax.weights.yolov7_names import convert, recognises
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ import pytest
 
 from tests.weight_rule import relative_error
 from tests.yolov7.references import REFERENCE, slot_numbers, stored_outputs
-from yolojax.boxes import Objects
 from yolojax.models.yolov7.grid import Grid, by_slot
 from yolojax.models.yolov7.loss import (
     AUXILIARY_REACH,
@@ -19,6 +18,7 @@ from yolojax.models.yolov7.loss import (
     detection_loss,
 )
 from yolojax.models.yolov7.presets import PRESETS
+from yolojax.objects import Objects
 
 CASES = ["ordinary", "crowded", "empty_image", "border", "tiny", "one_class"]
 PUBLISHED, PLAIN = LossSettings(), LossSettings(simota=False)
@@ -43,7 +43,7 @@ def load(case, rows=12, junk=0.0):
 def gradients_and_terms(outputs, objects, anchors, settings=PUBLISHED):
     def batch_loss(outputs):
         terms = detection_loss(outputs, objects, anchors, settings)
-        return len(objects.mask) * sum(terms.values()), terms
+        return len(objects.valid) * sum(terms.values()), terms
 
     return jax.grad(batch_loss, has_aux=True)(outputs)
 
@@ -96,7 +96,7 @@ def test_padding_changes_nothing():
 @pytest.mark.parametrize("kind", ["ota", "aux"])
 def test_without_objects_only_objectness_is_left(kind):
     outputs, objects, anchors = load(f"{kind}_ordinary", junk=np.nan)[1]
-    gradients, terms = gradients_and_terms(outputs, objects._replace(mask=jnp.zeros_like(objects.mask)), anchors)
+    gradients, terms = gradients_and_terms(outputs, objects._replace(valid=jnp.zeros_like(objects.valid)), anchors)
     assert terms["box"] == terms["cls"] == 0 < terms["obj"] < np.inf
     assert all(((np.asarray(x) > 0) == (np.arange(24) % 8 == 4)).all() for x in jax.tree.leaves(gradients))
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradients))

@@ -8,12 +8,12 @@ import pytest
 
 from tests.weight_rule import relative_error
 from tests.yolov7.references import REFERENCE, build, network_of, rule_model, slot_numbers, stored_outputs
+from yolojax.base.errors import UserError
 from yolojax.boxes import centres, sides
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, count_parameters, folded, initialised, with_arrays
 from yolojax.models.yolov7 import YOLOv7
 from yolojax.models.yolov7.loss import Outputs
-from yolojax.weights.yolov7 import convert
+from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised, with_arrays
+from yolojax.weights.yolov7_names import convert
 
 TRAINING_AND_FOLDED = {
     "yolov7-tiny": (6_228_762, 6_219_709),

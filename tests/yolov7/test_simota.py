@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from yolojax.boxes import Objects, iou
+from yolojax.boxes import iou
 from yolojax.models.yolov7 import simota
 from yolojax.models.yolov7.candidates import propose
 from yolojax.models.yolov7.grid import Grid, by_slot
 from yolojax.models.yolov7.presets import TINY
 from yolojax.models.yolov7.ranking import largest
+from yolojax.objects import Objects
 
 
 def whole_matrix_simota(logits, predicted, boxes, labels, pool):
@@ -47,13 +48,13 @@ def test_tiles_give_what_the_whole_matrix_gives():
     logits, predicted, candidates, matches = jax.device_get(
         run(maps, Objects(boxes, labels, np.arange(300) < counts[:, None]))
     )
-    assert counts[0] > 2 * simota.TILE_OBJECTS and candidates.mask[0].sum() > 2 * simota.TILE_CANDIDATES
+    assert counts[0] > 2 * simota.TILE_OBJECTS and candidates.valid[0].sum() > 2 * simota.TILE_CANDIDATES
     for image, count in enumerate(counts):
-        slots = candidates.slots[image, candidates.mask[image]]
+        slots = candidates.slots[image, candidates.valid[image]]
         truth = boxes[image, :count], labels[image, :count]
         positions, owners = whole_matrix_simota(logits[image, slots], predicted[image, slots], *truth, 20)
-        assert matches.slots[image, matches.mask[image]].tolist() == slots[positions].tolist()
-        assert matches.owners[image, matches.mask[image]].tolist() == owners.tolist()
+        assert matches.slots[image, matches.valid[image]].tolist() == slots[positions].tolist()
+        assert matches.owners[image, matches.valid[image]].tolist() == owners.tolist()
 
 
 def test_the_earlier_of_equal_values_ranks_first():

@@ -9,11 +9,11 @@ import pytest
 
 from tests.weight_rule import rule_tensors
 from tests.yolov9.references import REFERENCE
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, folded, with_arrays
+from yolojax.base.errors import UserError
 from yolojax.models.yolov9 import YOLOv9
+from yolojax.nn.arrays import arrays_of, folded, with_arrays
+from yolojax.weights.csp_names import convert, recognises
 from yolojax.weights.torch_file import TorchModel, read_torch
-from yolojax.weights.yolov9 import convert, recognises
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,11 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tests.yolov9.references import REFERENCE, head_outputs
-from yolojax.boxes import Objects
 from yolojax.models.ciou import ciou
 from yolojax.models.yolov9.assignment import CHUNK, best_positions
 from yolojax.models.yolov9.head import STRIDES, HeadOutputs, boxes_in_cells
 from yolojax.models.yolov9.loss import LossSettings, batch_targets, detection_loss
+from yolojax.objects import Objects
 
 TOLERANCE = 2e-5
 CASES = ["ordinary", "crowded", "empty_image", "no_objects", "border", "tiny"]
@@ -47,7 +47,7 @@ def targets_of(head, objects, small_objects=False):
 def components_and_gradients(heads, objects):
     def total(heads):
         terms = detection_loss(heads, objects, LossSettings())
-        return len(objects.mask) * sum(terms.values()), jnp.stack([terms["box"], terms["cls"], terms["dfl"]])
+        return len(objects.valid) * sum(terms.values()), jnp.stack([terms["box"], terms["cls"], terms["dfl"]])
 
     return jax.grad(total, has_aux=True)(heads)[::-1]
 
@@ -109,8 +109,8 @@ def test_small_objects_match_ultralytics(case):
 def test_padding_changes_nothing_whatever_it_holds():
     arrays, heads, objects = load("crowded")
     rubbish = jnp.resize(jnp.array([[jnp.nan] * 4, [0, 0, 64, 64], [9, jnp.inf, -3, 0]]), objects.boxes.shape)
-    boxes = jnp.where(objects.mask[..., None], objects.boxes, rubbish)
-    objects = Objects(boxes, jnp.where(objects.mask, objects.labels, 999), objects.mask)
+    boxes = jnp.where(objects.valid[..., None], objects.boxes, rubbish)
+    objects = Objects(boxes, jnp.where(objects.valid, objects.labels, 999), objects.valid)
     components, gradients = components_and_gradients(heads[:1], objects)
     np.testing.assert_allclose(components, arrays["single_components"], rtol=TOLERANCE)
     assert_gradients_match(gradients[0], head_outputs(arrays, "grad_lead"))

@@ -9,13 +9,13 @@ from flax import nnx
 
 from tests.weight_rule import relative_error, rule_tensors
 from tests.yolov9.references import REFERENCE
-from yolojax.boxes import Objects
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, count_parameters, folded, initialised, with_arrays
+from yolojax.base.errors import UserError
 from yolojax.models.family import ModelSpec
 from yolojax.models.yolov9 import YOLOv9
+from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised, with_arrays
+from yolojax.objects import Objects
+from yolojax.weights.csp_names import convert
 from yolojax.weights.torch_file import TorchModel
-from yolojax.weights.yolov9 import convert
 
 TOLERANCE = 1e-4
 BIN_VALUES = 16  # published counts include these constants, once for each head
@@ -171,9 +171,9 @@ def test_bfloat16_goes_through_the_network_but_not_the_loss_or_decoding():
 
 def test_the_survey_counts_objects_thinner_than_a_stride():
     boxes = [np.array([[0, 0, 5, 50], [0, 0, 8, 8], [0, 0, 9, 30], [5, 5, 99, 99]], np.float32), np.zeros((0, 4))]
-    survey = build("yolov8-n").survey(boxes, (640, 640))
-    assert survey.figures == {"thinner_than_stride": 0.25}
-    assert "25%" in survey.notes[0]
+    diagnosis = build("yolov8-n").diagnose(boxes, (640, 640))
+    assert diagnosis.figures == {"thinner_than_stride": 0.25}
+    assert "25%" in diagnosis.notes[0]
 
 
 @slow

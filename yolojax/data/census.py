@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from yolojax.base.threads import CORES, map_ahead
 from yolojax.data.dataset import Dataset
 from yolojax.data.lookalikes import lookalikes, thumbnail
-from yolojax.prefetch import CORES, map_ahead
 
 PERCENTILES = (0, 5, 50, 95, 100)
 

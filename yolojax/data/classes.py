@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
+from yolojax.base.errors import UserError
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.errors import UserError
 
 # What results files call COCO's 80 classes, which others number 0 to 79.
 COCO_IDS = tuple(id_ for id_ in range(1, 91) if id_ not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83))
@@ -25,17 +25,6 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
 def relabelled(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     """Labels that index `classes`, such as a model's. The data set's other classes follow them."""
     return _reindexed(dataset, (*classes, *(name for name in dataset.classes if name not in classes)))
-
-
-def matching_classes(names: Sequence[str], among: Sequence[str]) -> list[int]:
-    """For each name, its index in `among`, or -1. Case counts only where it tells two classes apart."""
-    index = {name.casefold(): i for i, name in enumerate(among) if name not in names}
-    return [among.index(name) if name in among else index.get(name.casefold(), -1) for name in names]
-
-
-def some(names: Sequence[str]) -> str:
-    """The first few, for a message."""
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def _reindexed(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:

@@ -6,6 +6,8 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
+from yolojax.objects import Objects
+
 
 class Picture(Protocol):
     """Where an image's pixels come from. Threads may read it at once."""
@@ -36,6 +38,10 @@ class Sample:
     def counted(self) -> Bool[np.ndarray, "n"]:
         """The objects that a detector is trained on and has to find: as in the originals, not difficult or crowds."""
         return ~(self.difficult | self.crowd)
+
+    @property
+    def objects(self) -> Objects:
+        return Objects(self.boxes, self.labels, self.counted)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Num, UInt8
 from PIL import Image
 
+from yolojax.base.errors import BadFile
 from yolojax.data import netpbm, tiff
 from yolojax.data.headers import EXIF_TURNS, JPEG_START, Header, Turn, pillow_image, turn_of
-from yolojax.data.problems import BadFile
 from yolojax.data.tones import eight_bit_rgb
 
 _AS_RGB = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION

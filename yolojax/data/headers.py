@@ -7,8 +7,9 @@ from typing import IO, NamedTuple
 
 from PIL import Image
 
-from yolojax.data import files, netpbm, tiff
-from yolojax.data.problems import BadFile
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data import netpbm, tiff
 
 MAX_PIXELS = 150_000_000
 JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG"

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from yolojax.data import files, related
+from yolojax.base import files
+from yolojax.base.errors import BadFile, UserError
+from yolojax.base.threads import CORES, map_ahead
+from yolojax.data import related
 from yolojax.data.dataset import Picture, Sample
 from yolojax.data.lookalikes import SIDE, thumbnail
-from yolojax.data.problems import BadFile
 from yolojax.data.related import Group
-from yolojax.errors import UserError
-from yolojax.prefetch import CORES, map_ahead
 
 SHARE, LEAST_SHARE, MOST_SHARE = 0.2, 0.18, 0.22
 MOST_COMPARED = 5_000  # images; a larger set would take too long to decode, so its copies go by name and content

@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile, UserError
 from yolojax.data.decoding import decode, pillow_pixels
 from yolojax.data.headers import JPEG_START, PNG_START, Header, read_header
-from yolojax.data.problems import BadFile
 from yolojax.data.tones import eight_bit_rgb
-from yolojax.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}

@@ -1,33 +1,10 @@
 """What is wrong with a data set, gathered so that the user hears of it once."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
-from yolojax.errors import UserError
+from yolojax.base.errors import BadFile, Problem, UserError
 
 PREFIXED_SPLITS = "split folders with a prefix"  # a revision that moves images between splits
-
-
-@dataclass(frozen=True)
-class Problem:
-    file: str
-    line: int | None
-    cause: str
-    fatal: bool  # the image cannot be used
-
-    def __str__(self) -> str:
-        return f"{self.file}{f', line {self.line}' if self.line else ''}: {self.cause}"
-
-
-class BadFile(UserError):
-    """A file that cannot be used."""
-
-    def __init__(self, file: str, cause: str, line: int | None = None) -> None:
-        super().__init__(file, cause, line)
-        self.problem = Problem(file, line, cause, fatal=True)
-
-    def __str__(self) -> str:
-        return str(self.problem)
 
 
 class Report:

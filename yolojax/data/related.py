@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from yolojax.data import files
+from yolojax.base import files
 from yolojax.data.lookalikes import Thumbnails, lookalikes
 
 Group = list[int]

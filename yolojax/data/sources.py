@@ -6,30 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from yolojax.collector import without_collecting
-from yolojax.data import files, hold_out
-from yolojax.data.classes import relabelled, some, with_classes
+from yolojax.base import files
+from yolojax.base.errors import BadFile, Problem, UserError
+from yolojax.base.memory import without_collecting
+from yolojax.base.names import some
+from yolojax.base.settings import Settings
+from yolojax.data import hold_out
+from yolojax.data.classes import relabelled
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.data.fingerprint import fingerprint
 from yolojax.data.formats.catalogue import Entry
 from yolojax.data.formats.recognise import LABEL_FILE_SUFFIXES, catalogue_of
 from yolojax.data.formats.split_names import canonical
-from yolojax.data.problems import BadFile, Problem, Report
+from yolojax.data.problems import Report
 from yolojax.data.splits import Division, Splits, divided, read_all
-from yolojax.errors import UserError
-from yolojax.settings import Settings
-
-__all__ = [
-    "Data",
-    "Problem",
-    "Source",
-    "fingerprint",
-    "open_data",
-    "open_joined",
-    "open_labels",
-    "relabelled",
-    "with_classes",
-]
 
 
 class Source(Settings):

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from yolojax.data import files, hold_out
+from yolojax.base import files
+from yolojax.base.errors import BadFile, UserError
+from yolojax.data import hold_out
 from yolojax.data.dataset import Picture, Sample
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, failing
 from yolojax.data.formats.split_names import canonical
 from yolojax.data.hold_out import Mask
-from yolojax.data.problems import PREFIXED_SPLITS, BadFile, Report
-from yolojax.errors import UserError
+from yolojax.data.problems import PREFIXED_SPLITS, Report
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 from jaxtyping import Num
 
-from yolojax.data.problems import BadFile
+from yolojax.base.errors import BadFile
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

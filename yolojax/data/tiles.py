@@ -4,19 +4,18 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
+from yolojax.base.threads import CORES, map_ahead
 from yolojax.data.dataset import Dataset
-from yolojax.data.fitting import Fit
-from yolojax.prefetch import CORES, map_ahead
+from yolojax.data.letterbox import Letterbox
+from yolojax.objects import Objects
 
 
 class Tile(NamedTuple):
     pixels: UInt8[np.ndarray | Array, "*n h w 3"]
     frame: Float[np.ndarray | Array, "*n 4"]  # the box of the image within its padding
-    boxes: Float[np.ndarray | Array, "*n m 4"]
-    labels: Int[np.ndarray | Array, "*n m"]
-    mask: Bool[np.ndarray | Array, "*n m"]
+    objects: Objects
 
 
 class Tiles:
@@ -24,9 +23,8 @@ class Tiles:
 
     def __init__(self, dataset: Dataset, size: tuple[int, int], letterbox: bool) -> None:
         self.samples, self.size = dataset.samples, size
-        self.fits = [Fit.of((sample.height, sample.width), size, letterbox) for sample in self.samples]
-        self._taught = [sample.counted for sample in self.samples]
-        self.counts = np.array([np.count_nonzero(taught) for taught in self._taught])
+        self.fits = [Letterbox.of((sample.height, sample.width), size, letterbox) for sample in self.samples]
+        self.counts = np.array([np.count_nonzero(sample.counted) for sample in self.samples])
         self.bytes_each = size[0] * size[1] * 3
         self._cache: dict[int, np.ndarray] = {}
         self._cache_slots = 0
@@ -39,11 +37,13 @@ class Tiles:
     def most_objects(self) -> int:
         return max(int(self.counts.max()), 1)
 
-    def boxes(self, index: int) -> Float[np.ndarray, "_m 4"]:
-        return self.fits[index].to_input(self.samples[index].boxes[self._taught[index]])
+    def objects(self, index: int) -> Objects:
+        """Those that are trained on, in the tile's pixels."""
+        boxes, labels, valid = self.samples[index].objects
+        return Objects(self.fits[index].to_input(boxes[valid]), labels[valid], valid[valid])
 
     def all_boxes(self) -> list[Float[np.ndarray, "_m 4"]]:
-        return [self.boxes(index) for index in range(len(self))]
+        return [self.objects(index).boxes for index in range(len(self))]
 
     def for_detection(self, trim_to: int | None) -> "Tiles":
         """With the very pixels that `predict` gives the network. Trimmed to a stride, they cannot be stacked."""
@@ -78,9 +78,11 @@ class Tiles:
         tiles = Tile(
             np.empty((*indices.shape, *self.size, 3), np.uint8),
             np.empty((*indices.shape, 4), np.float32),
-            np.zeros((*indices.shape, slots, 4), np.float32),
-            np.zeros((*indices.shape, slots), np.int32),
-            np.arange(slots) < self.counts[indices][..., None],
+            Objects(
+                np.zeros((*indices.shape, slots, 4), np.float32),
+                np.zeros((*indices.shape, slots), np.int32),
+                np.arange(slots) < self.counts[indices][..., None],
+            ),
         )
         places = list(np.ndindex(indices.shape))
 
@@ -92,8 +94,8 @@ class Tiles:
                 else:
                     self.fits[index].draw(self.samples[index].picture, np.asarray(tiles.pixels[place]), self._rough)
                 tiles.frame[place] = self.fits[index].frame
-                tiles.boxes[place][: self.counts[index]] = self.boxes(index)
-                tiles.labels[place][: self.counts[index]] = self.samples[index].labels[self._taught[index]]
+                for padded, own in zip(tiles.objects, self.objects(index), strict=True):
+                    padded[place][: len(own)] = own
 
         list(map_ahead(fill, range(CORES), ahead=CORES))
         return tiles

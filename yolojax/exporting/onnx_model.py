@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import onnx
 import onnx.parser
 
-from yolojax.exporting.model import Model
 from yolojax.exporting.onnx_graph import INPUT, Graph, Shape, Value
 from yolojax.exporting.onnx_jaxpr import translate
+from yolojax.exporting.program import Program
 from yolojax.weights import native
 
 OPSETS = [onnx.helper.make_opsetid("", 18)]
@@ -49,7 +49,7 @@ nms (float[batch, {count}, 4] all_boxes, float[batch, {count}, {classes}] all_sc
 """
 
 
-def onnx_model(model: Model) -> onnx.ModelProto:
+def onnx_model(model: Program) -> onnx.ModelProto:
     graph = _network(model, "all_" if model.nms else "")
     metadata = native.metadata(model.spec) | {"fitting": model.fitting, "input": "RGB in 0..255, NCHW"}
     if model.nms:
@@ -63,7 +63,7 @@ def onnx_model(model: Model) -> onnx.ModelProto:
     return proto
 
 
-def _network(model: Model, prefix: str) -> onnx.GraphProto:
+def _network(model: Program, prefix: str) -> onnx.GraphProto:
     """From images to every candidate's `boxes` and `scores`, whose names get `prefix`."""
     graph, size = Graph(), model.spec.size
     jaxpr = jax.make_jaxpr(model.propose)(jax.ShapeDtypeStruct((*size, 3), jnp.float32))

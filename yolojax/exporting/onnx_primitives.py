@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 from yolojax.exporting.onnx_graph import Axes, Graph, Operand, Shape, Value, long_axes
 
 

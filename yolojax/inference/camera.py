@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import cv2
 
-from yolojax.data.problems import BadFile
+from yolojax.base.errors import BadFile
 from yolojax.inference.video import USUAL_RATE, Clip, Frame
 
 CLIP = Clip(USUAL_RATE, tick=Fraction(1, 1000))

@@ -12,8 +12,8 @@ from typing import Any
 import av
 from av.stream import Disposition
 
-from yolojax.console import say
-from yolojax.data.problems import BadFile
+from yolojax.base.console import say
+from yolojax.base.errors import BadFile
 
 # Old cameras write tags that are not UTF-8. PyAV 19, which needs Python 3.12, takes them unasked.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}

@@ -13,14 +13,13 @@ from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt, model_validator
 
-from yolojax import compilation_cache
-from yolojax.config import Share, Size, is_one_side
-from yolojax.data.fitting import Fit
+from yolojax.base import compilation_cache
+from yolojax.base.settings import Settings, Share, Size, is_one_side
+from yolojax.base.threads import map_ahead
 from yolojax.data.images import ImageArray, ImageFile, is_one_image, picture_of
-from yolojax.detections import Detections
+from yolojax.data.letterbox import Letterbox
 from yolojax.inference.engine import Engine, Fitted, Thresholds
-from yolojax.prefetch import map_ahead
-from yolojax.settings import Settings
+from yolojax.objects import Detections
 from yolojax.weights.reading import inference_network, read_weights
 from yolojax.weights.stored import Weights
 
@@ -97,7 +96,7 @@ class Detector:
             yield self._found(found, pictures.popleft())
 
     def _fitted(self, picture: ImageFile | ImageArray) -> tuple[ImageFile | ImageArray, Fitted]:
-        fit = Fit.of(picture.size(), self.size, self.network.letterbox)
+        fit = Letterbox.of(picture.size(), self.size, self.network.letterbox)
         fit = fit.trimmed(self.network.stride) if self.spec.trims_padding else fit
         return picture, (fit, fit.pixels(picture))
 

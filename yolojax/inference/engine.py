@@ -10,17 +10,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from yolojax import devices
+from yolojax.base import devices
+from yolojax.base.threads import map_ahead
 from yolojax.data.dataset import Dataset
-from yolojax.data.fitting import Fit
+from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tiles
-from yolojax.detections import Detections
 from yolojax.metrics.limits import USUAL_LIMIT, detection_limit
 from yolojax.models.family import Network
 from yolojax.nms import Ranked, suppress
-from yolojax.prefetch import map_ahead
+from yolojax.objects import Detections
 
-Fitted = tuple[Fit, UInt8[np.ndarray, "h w 3"]]
+Fitted = tuple[Letterbox, UInt8[np.ndarray, "h w 3"]]
 AT_ONCE = 2
 LONGEST_WAIT = 4  # batches, for others of an image's shape
 ACCELERATOR_BATCH = 32  # images a device, at 640 px or less
@@ -96,7 +96,7 @@ class Engine:
         if self.dtype == np.float16 and np.isnan(ranked[0].scores).any():
             return self._in_float32()._run(chunk, thresholds, batch)
 
-        def unpadded(fit: Fit, boxes: Any, scores: Any, labels: Any) -> Detections:
+        def unpadded(fit: Letterbox, boxes: Any, scores: Any, labels: Any) -> Detections:
             return Detections(fit.to_original(boxes[scores > 0]), scores[scores > 0], labels[scores > 0])
 
         return [[unpadded(fit, *(part[row] for part in each)) for each in ranked] for row, (fit, _) in enumerate(chunk)]

@@ -12,12 +12,12 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 from jaxtyping import Float, UInt8
 
+from yolojax.base.errors import BadFile
+from yolojax.base.threads import map_ahead
 from yolojax.data.decoding import turned
 from yolojax.data.headers import Turn
-from yolojax.data.problems import BadFile
 from yolojax.data.tones import eight_bit_rgb
 from yolojax.inference.demuxing import first_frame, numbered_frames, video_stream
-from yolojax.prefetch import map_ahead
 
 Pixels = UInt8[np.ndarray, "h w 3"]
 Matrix = Float[np.ndarray, "2 2"]  # takes a stored pixel's x and y to where it is shown

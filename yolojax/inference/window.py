@@ -4,8 +4,8 @@ import time
 
 from PIL import Image
 
-from yolojax.errors import UserError
-from yolojax.inference.results import Result
+from yolojax.base.errors import UserError
+from yolojax.inference.writers import Result
 
 SCREEN_SHARE = 0.9
 POLL_SECONDS = 0.01

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.detections import Detections
 from yolojax.metrics.breakdown import KINDS, error_breakdown, mean_shares
 from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, overlaps, select, voc_outcomes
 from yolojax.metrics.precision import Curve, class_curves, pooled
+from yolojax.objects import Detections
 
 BACKGROUND = -1  # the last row and column of the confusion matrix
 WORST_IMAGES = 8

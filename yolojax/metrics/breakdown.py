@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.detections import Detections
 from yolojax.metrics.matching import IGNORED, RIGHT, overlaps
 from yolojax.metrics.precision import rankings
 from yolojax.metrics.similar import similar_classes
+from yolojax.objects import Detections
 
 KINDS = ("correct", "localisation", "similar", "other", "background")
 NEAR_IOU = 0.1

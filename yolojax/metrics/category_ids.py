@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
+from yolojax.base.errors import UserError
 from yolojax.data.classes import COCO_IDS
 from yolojax.data.dataset import Dataset
-from yolojax.detections import Detections
-from yolojax.errors import UserError
 from yolojax.metrics.matching import MIN_IOU, overlaps
+from yolojax.objects import Detections
 
 AS_LABELLED = "are the labels' own"
 DECISIVE = 3  # how many times as many objects one numbering must explain as the next

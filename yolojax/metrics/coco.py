@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from yolojax.collector import without_collecting
+from yolojax.base.memory import without_collecting
+from yolojax.base.threads import CORES, map_ahead
 from yolojax.data.dataset import Dataset
-from yolojax.detections import Detections
 from yolojax.metrics.matching import areas
 from yolojax.metrics.precision import pooled, rankings, rows_by_value
-from yolojax.prefetch import CORES, map_ahead
+from yolojax.objects import Detections
 
 NUMBERS = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),

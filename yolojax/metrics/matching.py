@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from yolojax.data.dataset import Sample
-from yolojax.detections import Detections
+from yolojax.objects import Detections
 
 RIGHT, WRONG, IGNORED = 1, 0, -1
 MIN_IOU = 0.5

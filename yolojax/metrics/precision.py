@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from yolojax.data.dataset import Dataset
-from yolojax.detections import Detections
 from yolojax.metrics.matching import IGNORED, RIGHT
+from yolojax.objects import Detections
 
 VOC07_RECALLS = np.arange(11) / 10
 COCO_RECALLS = np.linspace(0, 1, 101)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from yolojax.detections import Detections
 from yolojax.metrics.matching import MIN_IOU, best_first, overlaps
+from yolojax.objects import Detections
 
 
 def rescore(theirs: Detections, ours: Detections) -> Detections:

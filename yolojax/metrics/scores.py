@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from yolojax.data.dataset import Dataset
-from yolojax.detections import Detections
 from yolojax.metrics.coco import NUMBERS, coco_numbers
 from yolojax.metrics.limits import scoring_limit, share_beyond_coco_limit
 from yolojax.metrics.matching import coco_outcomes, voc_outcomes
 from yolojax.metrics.precision import COCO_RECALLS, VOC07_RECALLS, Curve, class_curves, rankings
+from yolojax.objects import Detections
 
 CLASS_SCORES = ("ap", "ap50", "voc07_ap", "voc_ap")
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from yolojax.boxes import Objects
-from yolojax.errors import UserError
-from yolojax.models.layers import Block
-from yolojax.settings import Settings
+from yolojax.base.errors import UserError
+from yolojax.base.settings import Settings
+from yolojax.nn.layers import Block
+from yolojax.objects import Objects
 
 Size = tuple[int, int]  # height, width
 Terms = dict[str, Float[Array, ""]]
@@ -39,7 +39,7 @@ class Candidates(NamedTuple):
     scores: Float[Array, "n p c"]
 
 
-class Survey(NamedTuple):
+class Diagnosis(NamedTuple):
     """What a family makes of a data set."""
 
     options: dict[str, Any]  # those it fitted, such as anchors
@@ -82,9 +82,9 @@ class Network(Block):
             fitting = "x".join(str(max(round(side / self.stride), 1) * self.stride) for side in size)
             raise UserError(f"size {size[0]}x{size[1]} is not a multiple of {self.stride}; try --size {fitting}")
 
-    def survey(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Survey:
+    def diagnose(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Diagnosis:
         """Look at each training image's boxes, in the pixels of an input of `size`."""
-        return Survey({}, [], {})
+        return Diagnosis({}, [], {})
 
     def class_columns(self) -> dict[str, Int[np.ndarray, "c _k"]]:
         """For each array whose last axis depends on the classes: the columns that belong to each class."""

@@ -10,9 +10,9 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float, Int, UInt8
 
-from yolojax.data import files
-from yolojax.errors import UserError
-from yolojax.files import write_whole
+from yolojax.base import files
+from yolojax.base.errors import UserError
+from yolojax.base.outputs import write_whole
 from yolojax.plots.fonts import families, legible
 
 Image = UInt8[np.ndarray, "_ _ 3"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from etils import epath
 
-from yolojax.files import write_whole
+from yolojax.base.outputs import write_whole
 from yolojax.plots.fonts import families, legible
 
 if TYPE_CHECKING:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from etils import epath
 
+from yolojax.base.outputs import Output, json_output, write_json
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.detections import Detections
-from yolojax.files import write_json
 from yolojax.metrics.analysis import Analysis
 from yolojax.metrics.matching import select
-from yolojax.outputs import Output, json_output
+from yolojax.objects import Detections
 from yolojax.plots.charts import breakdown_chart, confusion_chart, f1_chart, precision_recall_chart
 from yolojax.plots.draw import CELL_SIDE, Image, draw, resized, save_image, sheet
 from yolojax.plots.figures import save_figure

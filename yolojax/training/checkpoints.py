@@ -20,10 +20,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from yolojax import buckets
-from yolojax.console import say
-from yolojax.errors import UserError
-from yolojax.files import is_remote, write_whole
+from yolojax.base import buckets
+from yolojax.base.console import say
+from yolojax.base.errors import UserError
+from yolojax.base.files import is_remote
+from yolojax.base.outputs import write_whole
 from yolojax.training.optimizer import State
 from yolojax.training.packing import Packing, cut
 from yolojax.training.progress import Progress

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from yolojax import devices, memory
-from yolojax.errors import UserError
+from yolojax.base import devices, memory
+from yolojax.base.errors import UserError
 
 T = TypeVar("T")
 TPU_DEVICE_FILES = ("/dev/accel0", "/dev/vfio/0")

@@ -1,19 +1,22 @@
 """What a run notes in its config, so as to know on resuming that it has the same data, split and starting weights."""
 
 import base64
+import hashlib
+import json
 import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from yolojax.base import files
+from yolojax.base.console import say
+from yolojax.base.errors import UserError
 from yolojax.config import Config
-from yolojax.console import say
-from yolojax.data import files
-from yolojax.data.dataset import Dataset
-from yolojax.data.fingerprint import fingerprint
+from yolojax.data.dataset import Dataset, Sample
 from yolojax.data.images import IMAGE_SUFFIXES
 from yolojax.data.sources import Data
 from yolojax.data.splits import Division
-from yolojax.errors import UserError
 from yolojax.weights.reading import FINAL_WEIGHTS, read_weights
 from yolojax.weights.stored import Weights, read_file
 
@@ -70,3 +73,23 @@ def of_init(config: Config, init: Weights | None, stored: Config | None) -> dict
     for name in sorted(arrays):
         checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
     return {"init": f"{checksum:08x}", "init_file": of_file}
+
+
+_SAMPLES_A_TASK = 256
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Changes with the images, their order, the labels or the classes; not when the folder is moved or copied."""
+    chunks = [dataset.samples[start : start + _SAMPLES_A_TASK] for start in range(0, len(dataset), _SAMPLES_A_TASK)]
+    with ThreadPoolExecutor() as pool:  # stamps wait on the disk or the bucket
+        digests = list(pool.map(_digest, chunks))
+    return hashlib.sha256(json.dumps([dataset.classes, digests]).encode()).hexdigest()[:32]
+
+
+def _digest(samples: Sequence[Sample]) -> str:
+    digest = hashlib.sha256()
+    for sample in samples:
+        digest.update(f"{sample.picture.stamp()} {len(sample.labels)}".encode())
+        for values in (sample.boxes, sample.labels, sample.difficult, sample.crowd):
+            digest.update(values.astype(np.float32).tobytes())
+    return digest.hexdigest()

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 import filelock
 from etils import epath
 
-from yolojax import buckets
-from yolojax.errors import UserError
-from yolojax.files import is_remote
+from yolojax.base import buckets
+from yolojax.base.errors import UserError
+from yolojax.base.files import is_remote
 
 RENEWAL_SECONDS = 10.0
 _TRUSTED, _ABANDONED = 2, 3  # renewal times: the holder doubts its lease before a newcomer may take it

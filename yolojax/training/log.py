@@ -13,11 +13,12 @@ from typing import Any
 from etils import epath
 from rich import progress as bars
 
-from yolojax import buckets
-from yolojax.console import console, say
-from yolojax.files import is_remote, write_whole
-from yolojax.training.folder import METRICS
+from yolojax.base import buckets
+from yolojax.base.console import console, say
+from yolojax.base.files import is_remote
+from yolojax.base.outputs import write_whole
 
+METRICS = "metrics.jsonl"
 SCORES = ("ap", "ap50", "top1", "top5")
 FLUSH_SECONDS = 5.0
 CLOSING_SECONDS = 15.0  # the longest that the end of a run waits for TensorBoard's events

@@ -10,16 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from yolojax import devices
-from yolojax.console import say
+from yolojax.base import devices
+from yolojax.base.console import say
+from yolojax.base.errors import UserError
 from yolojax.data.tiles import Tile
-from yolojax.errors import UserError
 from yolojax.training.optimizer import State
 from yolojax.training.plan import Plan
 from yolojax.training.profiling import profiled
 from yolojax.training.progress import Progress
-from yolojax.training.records import Records
 from yolojax.training.requests import Request, Requests
+from yolojax.training.run_folder import Records
 from yolojax.training.step import Outcome
 from yolojax.training.validation import Validation, fitness
 from yolojax.weights.reading import BEST_WEIGHTS
@@ -63,13 +63,13 @@ class Loop:
 
     def run(self, windows: Iterator[Tile]) -> Request:
         """Train to the end, or until asked to stop, and say which. Either way there is a checkpoint of that step."""
-        first, timetable, logging = self.progress.step, self.plan.timetable, self.plan.config.logging
+        first, schedule, logging = self.progress.step, self.plan.schedule, self.plan.config.logging
         with contextlib.ExitStack() as profiling:
-            for step in range(first, timetable.steps):
+            for step in range(first, schedule.steps):
                 if self.out_of_patience():
                     say(f"No better score since epoch {self.progress.best_epoch}: stopping early.")
                     break
-                if logging.profile and self.records and step - first == min(PROFILED[0], timetable.steps - first - 1):
+                if logging.profile and self.records and step - first == min(PROFILED[0], schedule.steps - first - 1):
                     profiling.enter_context(profiled(self.records.folder / "profile", self.step.as_text()))
                 self._launch(step, windows)
                 done = step + 1
@@ -95,13 +95,13 @@ class Loop:
         if all(outcome.finite.is_ready() for outcome in self.in_flight):
             self.stopwatch.waited += time.perf_counter() - asked
         seed_and_step = np.array([self.plan.config.seed, step], np.int32)
-        dials = self.plan.timetable.as_array(step)
-        self.state, outcome = self.step(self.state, window, seed_and_step, dials, self.requests.current())
+        hyper = self.plan.schedule.as_array(step)
+        self.state, outcome = self.step(self.state, window, seed_and_step, hyper, self.requests.current())
         self.in_flight.append(jax.copy_to_host_async(outcome))
 
     def _settle(self, leave: int, validate: bool = False) -> None:
         """Read outcomes until `leave` are in flight, and log those that are due."""
-        timetable = self.plan.timetable
+        schedule = self.plan.schedule
         while len(self.in_flight) > leave:
             outcome = jax.device_get(self.in_flight.popleft())
             self.progress.add(outcome)
@@ -113,17 +113,17 @@ class Loop:
                     f"changed nothing; the last checkpoint is intact. {DIVERGED}"
                 )
             done = self.progress.step
-            epoch = timetable.epochs_done(done - 1) + 1
+            epoch = schedule.epochs_done(done - 1) + 1
             if self.records:
                 self.records.log.show(done, epoch, self.stopwatch.images / self.stopwatch.seconds)
-            if timetable.epochs_done(done) >= epoch or done % self.plan.config.logging.every_steps == 0:
+            if schedule.epochs_done(done) >= epoch or done % self.plan.config.logging.every_steps == 0:
                 self._log(epoch, validate and not self.in_flight)
 
     def _log(self, epoch: int, validate: bool) -> None:
         progress, stopwatch = self.progress, self.stopwatch
         line = {"step": progress.step, "epoch": epoch, **progress.take_losses()}
         line |= {
-            "rate": self.plan.timetable.dials(progress.step - 1).rate,
+            "rate": self.plan.schedule.at(progress.step - 1).rate,
             "images_per_second": stopwatch.images / stopwatch.seconds,
             "input_wait": stopwatch.waited / stopwatch.seconds,
             "skipped_steps": progress.skipped,
@@ -149,11 +149,9 @@ class Loop:
         return scores
 
     def _validates_after(self, done: int) -> bool:
-        config, timetable = self.plan.config, self.plan.timetable
+        config, schedule = self.plan.config, self.plan.schedule
         every = config.logging.validate_epochs or (1 if config.patience else -(-config.epochs // 10))
-        return (
-            done == timetable.steps or timetable.epochs_done(done) // every > timetable.epochs_done(done - 1) // every
-        )
+        return done == schedule.steps or schedule.epochs_done(done) // every > schedule.epochs_done(done - 1) // every
 
     def out_of_patience(self) -> bool:
         patience = self.plan.config.patience

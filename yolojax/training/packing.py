@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays, variables
-from yolojax.models.layers import Block
+from yolojax.base.errors import UserError
+from yolojax.base.names import within
+from yolojax.nn.arrays import Arrays, variables
+from yolojax.nn.layers import Block
 
 Packs = dict[str, Any]  # vectors, by the pack's name
 Role = Literal["kernel", "bias", "scale", "statistic", "frozen"]
@@ -22,10 +23,6 @@ class Pack(NamedTuple):
     role: Role
     rate_factor: float
     shapes: dict[str, tuple[int, ...]]
-
-
-def within(name: str, part: str) -> bool:
-    return f"{name}.".startswith(f"{part}.")
 
 
 class Packing:

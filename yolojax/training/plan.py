@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 
 import jax
 
+from yolojax.augment.batch import object_slots
+from yolojax.base.console import say
+from yolojax.base.errors import UserError
 from yolojax.config import Config
-from yolojax.console import say
-from yolojax.data.augment.batch import object_slots
+from yolojax.data.classes import with_classes
 from yolojax.data.dataset import Dataset
-from yolojax.data.sources import Data, open_data, open_joined, with_classes
+from yolojax.data.sources import Data, open_data, open_joined
 from yolojax.data.tiles import Tiles
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays, arrays_of, count_parameters, initialised
-from yolojax.models.family import ModelSpec, Network, Survey
-from yolojax.models.table import build, family_of
+from yolojax.models.family import Diagnosis, ModelSpec, Network
+from yolojax.models.registry import build, family_of
+from yolojax.nn.arrays import Arrays, arrays_of, count_parameters, initialised
 from yolojax.training import fingerprints
 from yolojax.training.packing import Packing
-from yolojax.training.schedule import Timetable
+from yolojax.training.schedule import Schedule
 from yolojax.weights import timm
 from yolojax.weights.stored import Weights
 from yolojax.weights.transfer import transfer
@@ -32,7 +33,7 @@ class Plan:
     tiles: Tiles
     slots: int
     val: Dataset
-    timetable: Timetable
+    schedule: Schedule
     revisions: list[str]  # newer rules of reading, by which its data differs from what a stored run began with
 
 
@@ -55,12 +56,12 @@ def plan_run(config: Config, init: Weights | None, stored: Config | None = None)
     if not val.object_counts().any():
         raise UserError("the validation images hold no object to find, so training could not be scored")
     spec = replace(spec, classes=train.classes)
-    survey = Survey({}, [], {}) if stored else build(spec).survey(tiles.all_boxes(), config.size)
-    if chosen := sorted(survey.options.keys() & config.options.keys()):
-        survey = survey._replace(
+    diagnosis = Diagnosis({}, [], {}) if stored else build(spec).diagnose(tiles.all_boxes(), config.size)
+    if chosen := sorted(diagnosis.options.keys() & config.options.keys()):
+        diagnosis = diagnosis._replace(
             notes=[f"options.{key} stays as set, though the data suggests a refit." for key in chosen]
         )
-    spec = replace(spec, options={**inherited, **survey.options, **config.options})
+    spec = replace(spec, options={**inherited, **diagnosis.options, **config.options})
     network = build(spec)
 
     flagged = sum(len(sample.labels) for sample in train.samples) - tiles.counts.sum()
@@ -69,14 +70,14 @@ def plan_run(config: Config, init: Weights | None, stored: Config | None = None)
         + (f" (and {flagged:,} difficult or crowd boxes, which are not trained on)" if flagged else "")
         + f", {len(val):,} validation images, {len(train.classes):,} classes.",
         f"Model: {spec.name}, {count_parameters(network):,} parameters, {spec.size[0]}×{spec.size[1]}.",
-        *survey.notes,
+        *diagnosis.notes,
     )
     of_data, revisions = fingerprints.of_data(data, train, val, stored)
     noted = of_data | fingerprints.of_init(config, init, stored)
     config = config.model_copy(update={"options": dict(spec.options), "fingerprints": noted})
     packing = Packing(network, config.freeze, config.optimizer.rate_factors)
     slots = config.data.object_slots or object_slots(tiles.counts, config.augment)
-    return Plan(config, spec, network, packing, tiles, slots, val, Timetable(config, len(tiles)), revisions)
+    return Plan(config, spec, network, packing, tiles, slots, val, Schedule(config, len(tiles)), revisions)
 
 
 def check_batch(config: Config) -> None:

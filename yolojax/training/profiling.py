@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 from etils import epath
 
-from yolojax.files import write_whole
+from yolojax.base.outputs import write_whole
 
 SCOPE = re.compile(r"[/(](augment|network|loss|optimizer)[/)]")
 OPERATION = re.compile(r'%(\S+) = .*op_name="([^"]*)"')

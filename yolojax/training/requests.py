@@ -1,4 +1,4 @@
-"""Wishes to save or to stop, from signals and the clock. They pass through the step, so all hosts act together."""
+"""Requests to save or to stop, from signals and the clock. They pass through the step, so all hosts act together."""
 
 import contextlib
 import enum
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from yolojax import devices, signals
+from yolojax.base import devices, signals
 from yolojax.training import cluster
 
 
@@ -23,11 +23,13 @@ class Request(enum.IntEnum):
 
 class Requests:
     def __init__(self, mesh: Mesh, save_seconds: float) -> None:
-        self._arrays = {wish: devices.put(np.full(mesh.size, wish, np.int32), devices.split(mesh)) for wish in Request}
+        self._arrays = {
+            request: devices.put(np.full(mesh.size, request, np.int32), devices.split(mesh)) for request in Request
+        }
         self._signalled, self._save_seconds, self._saved = Request.NONE, save_seconds, time.monotonic()
 
     def current(self) -> jax.Array:
-        """This host's wish, once for each of its devices."""
+        """This host's request, once for each of its devices."""
         due = cluster.is_leader() and time.monotonic() - self._saved >= self._save_seconds
         return self._arrays[max(self._signalled, Request.SAVE if due else Request.NONE)]
 

@@ -11,24 +11,22 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from yolojax import compilation_cache, devices
-from yolojax.config import Config
-from yolojax.configuring import Values, resolve
-from yolojax.console import say
-from yolojax.data.augment.batch import window_depth
-from yolojax.data.feed import Feed, fits_on_devices, window_shapes
+from yolojax.augment.batch import window_depth
+from yolojax.base import compilation_cache, devices
+from yolojax.base.console import say
+from yolojax.base.errors import UserError
+from yolojax.config import Config, Values, resolve
+from yolojax.data.loader import Loader, fits_on_devices, window_shapes
 from yolojax.data.tiles import Tile
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of
+from yolojax.nn.arrays import arrays_of
 from yolojax.plots.curves import plot_training
-from yolojax.training import cluster, records
-from yolojax.training import folder as run_folder
+from yolojax.training import cluster, run_folder
 from yolojax.training.loop import DIVERGED, Loop, is_finite
 from yolojax.training.optimizer import State, initial_state
 from yolojax.training.plan import Plan, plan_run, starting_arrays
 from yolojax.training.progress import Progress
-from yolojax.training.records import Records
 from yolojax.training.requests import Request, Requests
+from yolojax.training.run_folder import Records
 from yolojax.training.step import make_step
 from yolojax.training.validation import Validation
 from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS, read_weights
@@ -74,7 +72,7 @@ def _resume(plan: Plan, state: State, stack: contextlib.ExitStack) -> tuple[Reco
 
     def open_folder() -> Progress:
         nonlocal kept, state
-        kept, state, progress = stack.enter_context(records.opened(plan, state))
+        kept, state, progress = stack.enter_context(run_folder.opened(plan, state))
         say(f"Run folder: {kept.folder}" + (f"; resuming after step {progress.step}." if progress.step else ""))
         return progress
 
@@ -94,7 +92,7 @@ def _decoded(
 ) -> tuple[Iterator[Tile], Validation]:
     config, started = plan.config, time.perf_counter()
     resident = fits_on_devices(plan.tiles, mesh, step_bytes) if config.data.resident is None else config.data.resident
-    feed = Feed(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident, step_bytes)
+    feed = Loader(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident, step_bytes)
     validation = Validation(plan, step_bytes)
     windows = stack.enter_context(contextlib.closing(feed.windows(first_step)))
     cluster.wait_for_all()
@@ -106,7 +104,7 @@ def _decoded(
 def _compiled(plan: Plan, mesh: Mesh, state: State, requests: Requests) -> Any:
     config, started = plan.config, time.perf_counter()
     window = window_shapes(plan.tiles, mesh, config.batch, window_depth(config.augment))
-    arguments = state, window, np.zeros(2, np.int32), plan.timetable.as_array(0), requests.current()
+    arguments = state, window, np.zeros(2, np.int32), plan.schedule.as_array(0), requests.current()
     step = make_step(plan.network, plan.packing, config, plan.slots, mesh).lower(*arguments).compile()
     arithmetic = devices.describe_dtype(devices.compute_dtype(config.precision))
     say(f"Compiled in {time.perf_counter() - started:.1f} s for {devices.describe()}, {arithmetic}.")

@@ -11,7 +11,7 @@ from yolojax.config import Config
 STEP_DROP = 0.1
 
 
-class Dials(NamedTuple):
+class Hyperparameters(NamedTuple):
     rate: Any
     bias_rate: Any
     momentum: Any
@@ -20,7 +20,7 @@ class Dials(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timetable:
+class Schedule:
     config: Config
     images: int
 
@@ -51,7 +51,7 @@ class Timetable:
         left = 1 - progress if schedule.shape == "linear" else (1 + math.cos(math.pi * progress)) / 2
         return schedule.rate * (schedule.final + (1 - schedule.final) * left)
 
-    def dials(self, step: int) -> Dials:
+    def at(self, step: int) -> Hyperparameters:
         config, schedule = self.config, self.config.schedule
 
         def warmed(start: float | None, end: float) -> float:
@@ -59,7 +59,7 @@ class Timetable:
 
         rate = warmed(schedule.warmup_rate, self.rate(step))
         closed = config.augment.close_mosaic * (config.epochs if config.augment.close_mosaic < 1 else 1)
-        return Dials(
+        return Hyperparameters(
             rate,
             rate if schedule.warmup_bias_rate is None else warmed(schedule.warmup_bias_rate, self.rate(step)),
             warmed(schedule.warmup_momentum, config.optimizer.momentum),
@@ -68,4 +68,4 @@ class Timetable:
         )
 
     def as_array(self, step: int) -> np.ndarray:
-        return np.array(self.dials(step), np.float32)
+        return np.array(self.at(step), np.float32)

@@ -10,20 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from yolojax import devices
+from yolojax.augment.batch import object_slots, window_depth
+from yolojax.base import devices
 from yolojax.config import Config
-from yolojax.data.augment.batch import object_slots, window_depth
-from yolojax.data.fitting import Fit
+from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tile
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.models.arrays import arrays_of, count_parameters, folded, initialised
 from yolojax.models.family import ModelSpec, Network
-from yolojax.models.flops import training_flops
-from yolojax.models.table import build
+from yolojax.models.registry import build
+from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised
+from yolojax.nn.flops import training_flops
+from yolojax.objects import Objects
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing
 from yolojax.training.plan import check_batch
-from yolojax.training.schedule import Timetable
+from yolojax.training.schedule import Schedule
 from yolojax.training.step import make_step
 
 OBJECTS_EACH = 7  # COCO's mean
@@ -54,18 +55,18 @@ def made_up_step(config: Config, network: Network, mesh: Mesh) -> tuple[Any, tup
     """The jitted step, and arguments for it on the host."""
     packing = Packing(network, config.freeze, config.optimizer.rate_factors)
     state = initial_state(arrays_of(network), packing, config.optimizer)
-    dials = Timetable(config, 100 * config.batch).as_array(1)
-    arguments = state, made_up_window(config), np.zeros(2, np.int32), dials, np.zeros(mesh.size, np.int32)
+    hyper = Schedule(config, 100 * config.batch).as_array(1)
+    arguments = state, made_up_window(config), np.zeros(2, np.int32), hyper, np.zeros(mesh.size, np.int32)
     return make_step(network, packing, config, object_slots(np.array([OBJECTS_EACH]), config.augment), mesh), arguments
 
 
 def prepared_step(config: Config, network: Network) -> tuple[Any, Callable[[], Any]]:
     """The compiled step, and a function that takes the next one."""
     mesh = devices.batch_mesh()
-    jitted, (state, window, seed_and_step, dials, requests) = made_up_step(config, network, mesh)
+    jitted, (state, window, seed_and_step, hyper, requests) = made_up_step(config, network, mesh)
     state = devices.put(state, devices.whole(mesh))
     window, requests = devices.put((window, requests), devices.split(mesh))
-    others = window, seed_and_step, dials, requests
+    others = window, seed_and_step, hyper, requests
     step = jitted.lower(state, *others).compile()
 
     def advance() -> Any:
@@ -105,7 +106,7 @@ def measure(config: Config, network: Network, repeats: int, device_rate: float) 
 
 def _latency(network: Network, config: Config, repeats: int) -> float:
     engine = Engine(network, config.precision)
-    image = Fit.of(config.size, config.size, letterbox=True), np.zeros((*config.size, 3), np.uint8)
+    image = Letterbox.of(config.size, config.size, letterbox=True), np.zeros((*config.size, 3), np.uint8)
     thresholds = Thresholds(network.prediction_score, network.prediction_iou)
     return seconds_each(lambda: engine.detect_one(image, thresholds), repeats)
 
@@ -117,7 +118,9 @@ def made_up_window(config: Config) -> Tile:
     return Tile(
         rng.integers(0, 256, (*lead, *config.size, 3), np.uint8),
         np.tile(np.pad(extent, (2, 0)), (*lead, 1)),
-        np.concatenate([corner * extent, (corner + size) * extent], axis=-1, dtype=np.float32),
-        np.zeros((*lead, OBJECTS_EACH), np.int32),
-        np.ones((*lead, OBJECTS_EACH), bool),
+        Objects(
+            np.concatenate([corner * extent, (corner + size) * extent], axis=-1, dtype=np.float32),
+            np.zeros((*lead, OBJECTS_EACH), np.int32),
+            np.ones((*lead, OBJECTS_EACH), bool),
+        ),
     )

@@ -9,16 +9,17 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from yolojax import devices
-from yolojax.boxes import Objects
+from yolojax.augment.batch import augment
+from yolojax.base import devices
+from yolojax.base.names import within
 from yolojax.config import Config
-from yolojax.data.augment.batch import augment
 from yolojax.data.tiles import Tile
-from yolojax.models.arrays import arrays_of, with_arrays
 from yolojax.models.family import Network, Terms
+from yolojax.nn.arrays import arrays_of, with_arrays
+from yolojax.objects import Objects
 from yolojax.training.optimizer import State, choose, update
-from yolojax.training.packing import TRAINED, Packing, Packs, within
-from yolojax.training.schedule import Dials
+from yolojax.training.packing import TRAINED, Packing, Packs
+from yolojax.training.schedule import Hyperparameters
 
 
 class Outcome(NamedTuple):
@@ -65,19 +66,19 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         return *totals, jax.tree.map(jnp.mean, terms)
 
     def train_step(
-        state: State, window: Tile, seed_and_step: Int[Array, "2"], dial_values: Array, requests: Int[Array, "devices"]
+        state: State, window: Tile, seed_and_step: Int[Array, "2"], scheduled: Array, requests: Int[Array, "devices"]
     ) -> tuple[State, Outcome]:
-        (seed, step), dials = seed_and_step, Dials(*dial_values)
+        (seed, step), hyper = seed_and_step, Hyperparameters(*scheduled)
         augment_key, dropout_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), step))
         with jax.named_scope("augment"):
-            batch = augment(window, step, augment_key, dials.mosaic_open > 0, config.augment, slots)
+            batch = augment(window, step, augment_key, hyper.mosaic_open > 0, config.augment, slots)
             images, objects = jax.lax.with_sharding_constraint(
                 (batch.images.astype(dtype), batch.objects), devices.split(mesh)
             )
         gradients, statistics, terms = in_micro_batches(state.weights, images, objects, dropout_key)
         with jax.named_scope("optimizer"):
             finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.sum((statistics, terms)))
-            updated = update(state, gradients, statistics, dials, packing, config.optimizer, config.batch)
+            updated = update(state, gradients, statistics, hyper, packing, config.optimizer, config.batch)
             return choose(finite, updated, state), Outcome(terms, finite, batch.overflow, requests.max())
 
     whole, split = devices.whole(mesh), devices.split(mesh)

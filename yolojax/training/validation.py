@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from etils import epath
 
-from yolojax import devices
+from yolojax.base import devices
 from yolojax.data.tiles import Tiles
-from yolojax.detections import Detections
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.metrics.matching import select
 from yolojax.metrics.scores import classification_score, quick_score
+from yolojax.objects import Detections
 from yolojax.plots.draw import draw, save_image, sheet
 from yolojax.training import cluster
 from yolojax.training.plan import Plan

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from etils import epath
 
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays, arrays_of
+from yolojax.base.errors import UserError
 from yolojax.models.family import ModelSpec
-from yolojax.models.layers import Conv
 from yolojax.models.yolov1.heads import Dense, DenseHead, LocallyConnected
 from yolojax.models.yolov1.network import PRESETS, YOLOv1
 from yolojax.models.yolov1.trunks import Stack
+from yolojax.nn.arrays import Arrays, arrays_of
+from yolojax.nn.layers import Conv
 from yolojax.weights.stored import Weights, read_file
 
 SIZE = (448, 448)

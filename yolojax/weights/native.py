@@ -11,8 +11,8 @@ import safetensors.numpy
 from etils import epath
 from pydantic import Field, Json, PositiveInt, StrictBool
 
-from yolojax.errors import UserError
-from yolojax.files import write_whole
+from yolojax.base.errors import UserError
+from yolojax.base.outputs import write_whole
 from yolojax.models.family import ModelSpec
 from yolojax.weights.stored import DOWNLOAD_AGAIN, Weights, check_input_size, read_file
 

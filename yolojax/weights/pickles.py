@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 
 MAX_OPERATIONS = 2_000_000  # the largest models, saved with their optimiser, take about a quarter of this
 MAX_NAME_LENGTH = 200

@@ -2,12 +2,12 @@
 
 from etils import epath
 
-from yolojax.data import files
-from yolojax.errors import UserError
-from yolojax.models.arrays import arrays_of, count_parameters, folded, with_arrays
+from yolojax.base import files
+from yolojax.base.errors import UserError
 from yolojax.models.family import Network
-from yolojax.models.table import build
-from yolojax.weights import darknet, native, yolov7, yolov9
+from yolojax.models.registry import build
+from yolojax.nn.arrays import arrays_of, count_parameters, folded, with_arrays
+from yolojax.weights import csp_names, darknet, native, yolov7_names
 from yolojax.weights.stored import Weights, check_numbers
 from yolojax.weights.torch_file import read_torch
 
@@ -71,7 +71,7 @@ def _read_pytorch(path: epath.Path) -> Weights:
         if any(kind.startswith(start) for kind in stored.module_types.values()):
             raise UserError(f"{path}: is {task} model, not a detector; use the weights of a plain detection model")
     check_numbers(path, stored.tensors)
-    for family in (yolov9, yolov7):
+    for family in (csp_names, yolov7_names):
         if family.recognises(stored):
             return family.convert(stored)
     raise UserError(f"{path}: its architecture is not YOLOv7, YOLOv8, YOLOv9 or GELAN for detection")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from etils import epath
 
-from yolojax.data import files
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays
+from yolojax.base import files
+from yolojax.base.errors import UserError
 from yolojax.models.family import ModelSpec, Size
+from yolojax.nn.arrays import Arrays
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_SIDE = 8192  # of a square input; other shapes may have as many pixels

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import safetensors.numpy
 
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays
+from yolojax.base.errors import UserError
+from yolojax.nn.arrays import Arrays
 from yolojax.weights.stored import check_numbers
 from yolojax.weights.torch_names import NORM_NAMES
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from yolojax.errors import UserError
+from yolojax.base.errors import UserError
 from yolojax.models.family import Size
 from yolojax.weights import pickles
 from yolojax.weights.pickles import MAX_NAME_LENGTH, StandIn

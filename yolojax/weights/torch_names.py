@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from yolojax.errors import UserError
-from yolojax.models.arrays import Arrays, arrays_of, folded, named_blocks, variables, with_arrays
+from yolojax.base.errors import UserError
 from yolojax.models.family import ModelSpec, Network
+from yolojax.nn.arrays import Arrays, arrays_of, folded, named_blocks, variables, with_arrays
 from yolojax.weights.stored import Weights, check_input_size
 from yolojax.weights.torch_file import MAX_CLASSES, TorchModel
 

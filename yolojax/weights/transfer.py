@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolojax.data.classes import matching_classes
-from yolojax.models.arrays import Arrays, arrays_of
+from yolojax.base.names import matching_classes
 from yolojax.models.family import Network
-from yolojax.models.table import build
+from yolojax.models.registry import build
+from yolojax.nn.arrays import Arrays, arrays_of
 from yolojax.weights.stored import Weights
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from yolojax.data.tiles import Tiles
-from yolojax.models import ops
-from yolojax.models.arrays import Arrays, arrays_of, folded, initialised, named_blocks, with_arrays
-from yolojax.models.batch_norm import PIXELS, Activation
-from yolojax.models.layers import BatchNorm, Conv, RepConv
-from yolojax.models.maps import Map
-from yolojax.models.table import build
+from yolojax.models.registry import build
 from yolojax.models.yolov7.head import Implicit
+from yolojax.nn import ops
+from yolojax.nn.arrays import Arrays, arrays_of, folded, initialised, named_blocks, with_arrays
+from yolojax.nn.batch_norm import PIXELS, Activation
+from yolojax.nn.layers import BatchNorm, Conv, RepConv
+from yolojax.nn.maps import Map
 from yolojax.weights.stored import Weights
 
 MEASURED_IMAGES = 32

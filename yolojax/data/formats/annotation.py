@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
-from yolojax.data.formats import objects
+from yolojax.data.formats import box_checks
+from yolojax.data.formats.box_checks import Object
 from yolojax.data.formats.catalogue import UNSPLIT, class_name
 from yolojax.data.formats.folder import grouped
-from yolojax.data.formats.objects import Object
 from yolojax.data.images import ImageFile
-from yolojax.data.problems import BadFile, Report
+from yolojax.data.problems import Report
 
 Record = TypeVar("Record")
 # None stands for a row that is no object, such as a point or an ignored region. A fault waits until its image is read.
@@ -92,10 +93,12 @@ def sample_of(
     header, found = picture.header(), [row for row in rows if row]
     for _ in range(len(rows) - len(found)):
         report.count("ignored regions, points and lines, which are not objects", file)
-    found = objects.mended(objects.scaled(found, header.upright) if annotation.fractions else found, name, file, report)
+    found = box_checks.mended(
+        box_checks.scaled(found, header.upright) if annotation.fractions else found, name, file, report
+    )
     if annotation.fractions:
-        found = objects.clipped(found, header.upright, name, file, report)
+        found = box_checks.clipped(found, header.upright, name, file, report)
     else:
-        found = objects.placed(found, annotation.size, header, name, file, report)
-    id_ = objects.image_id(name) if annotation.id is None else annotation.id
-    return objects.sample(name, id_, picture, header.upright, found, positions=positions)
+        found = box_checks.placed(found, annotation.size, header, name, file, report)
+    id_ = box_checks.image_id(name) if annotation.id is None else annotation.id
+    return box_checks.sample(name, id_, picture, header.upright, found, positions=positions)

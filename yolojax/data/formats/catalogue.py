@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
+from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
-from yolojax.data.problems import BadFile
 
 UNSPLIT = ""
 

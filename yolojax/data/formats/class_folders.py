@@ -2,13 +2,13 @@
 
 import functools
 
+from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
-from yolojax.data.formats import objects
+from yolojax.data.formats import box_checks
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split, class_name
 from yolojax.data.formats.folder import IMAGE_FOLDERS, Folder
 from yolojax.data.formats.split_names import split_named
 from yolojax.data.images import ImageFile
-from yolojax.data.problems import BadFile
 
 
 def catalogue(folder: Folder) -> Catalogue | None:
@@ -38,4 +38,4 @@ def _split_and_class(folder: Folder, image: str) -> tuple[str, str]:
 def _sample(name: str, image: str, label: int) -> Sample:
     picture = ImageFile(image)
     size = picture.size()
-    return objects.sample(name, name, picture, size, objects.whole_image(size, label))
+    return box_checks.sample(name, name, picture, size, box_checks.whole_image(size, label))

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile, UserError
 from yolojax.data.dataset import Sample
-from yolojax.data.formats import geometry, indexes, objects
+from yolojax.data.formats import box_checks, indexes, tool_shapes
 from yolojax.data.formats.annotation import Annotation, sample_of
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, distinct
 from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.formats.split_names import split_mentioned
 from yolojax.data.images import ImageFile
-from yolojax.data.problems import BadFile, Report
-from yolojax.errors import UserError
+from yolojax.data.problems import Report
 
 Json = dict[str, Any]
 
@@ -165,25 +165,25 @@ class _Reader:
     def _as_written(self, annotation: Annotation) -> Sample:
         name, found = annotation.image, self._objects(annotation)
         picture = ImageFile(files.join(self.folder.root, name))
-        return objects.sample(name, _id(annotation.id), picture, annotation.size, found, np.float64)
+        return box_checks.sample(name, _id(annotation.id), picture, annotation.size, found, np.float64)
 
-    def _objects(self, image: Annotation) -> list[objects.Object]:
+    def _objects(self, image: Annotation) -> list[box_checks.Object]:
         records = self.annotations.get(_key(image.id), [])
-        found: list[objects.Object] = []
+        found: list[box_checks.Object] = []
         try:
             found.extend(map(self._object, records))
         except ValueError as error:
             raise BadFile(self.path, f"annotation {records[len(found)].get('id')} of {image.image}: {error}") from None
         return found
 
-    def _object(self, annotation: Json) -> objects.Object:
+    def _object(self, annotation: Json) -> box_checks.Object:
         category, area = _key(annotation.get("category_id")), annotation.get("area")
         if category not in self.labels:
             raise ValueError(f"category id {category} is not in 'categories'")
         box, outlines = _shape(annotation)
-        difficult, crowd = objects.flag(annotation.get("difficult")), objects.flag(annotation.get("iscrowd"))
-        area = None if area in (None, "") else objects.number(area)
-        return objects.Object(box, self.labels[category], difficult, crowd, area, None, outlines)
+        difficult, crowd = box_checks.flag(annotation.get("difficult")), box_checks.flag(annotation.get("iscrowd"))
+        area = None if area in (None, "") else box_checks.number(area)
+        return box_checks.Object(box, self.labels[category], difficult, crowd, area, None, outlines)
 
 
 def _class_names(documents: Sequence[_Document], report: Report) -> dict[str, dict[int, str]]:
@@ -212,14 +212,14 @@ def _refuse_rivals(paths: Sequence[str]) -> None:
             raise UserError(f"{rivals[0]} and {files.name(rivals[1])} are both for one split; name the file to use")
 
 
-def _shape(annotation: Json) -> tuple[objects.Corners, tuple[objects.Outline, ...]]:
+def _shape(annotation: Json) -> tuple[box_checks.Corners, tuple[box_checks.Outline, ...]]:
     match annotation.get("bbox") or None, annotation.get("segmentation"):
         case [_, _, _, _] as bbox, _:
-            x, y, width, height = objects.numbers(bbox)
+            x, y, width, height = box_checks.numbers(bbox)
             return (x, y, x + width, y + height), ()
         case None, [[_, _, _, _, *_], *_] as polygons if all(isinstance(polygon, list) for polygon in polygons):
-            outlines = tuple(tuple(objects.numbers(polygon)) for polygon in polygons)
-            return geometry.bounds([value for outline in outlines for value in outline]), outlines
+            outlines = tuple(tuple(box_checks.numbers(polygon)) for polygon in polygons)
+            return tool_shapes.bounds([value for outline in outlines for value in outline]), outlines
     raise ValueError("'bbox' must be [x, y, width, height]")
 
 
@@ -231,7 +231,7 @@ def _without_mask(record: Json) -> Json:
 
 
 def _size(image: Json) -> tuple[int, int]:
-    return objects.stated_size(image.get("height"), image.get("width"))
+    return box_checks.stated_size(image.get("height"), image.get("width"))
 
 
 def _id(value: object) -> int | str:

@@ -6,8 +6,8 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 from xml.parsers.expat import ErrorString
 
-from yolojax.data import documents, files
-from yolojax.data.problems import BadFile
+from yolojax.base import documents, files
+from yolojax.base.errors import BadFile
 
 _HEAD_BYTES = 8192
 

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from yolojax.data import files
-from yolojax.data.formats import geometry, objects
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data.formats import box_checks, tool_shapes
 from yolojax.data.formats.annotation import Annotation, label_of, rows_of
 from yolojax.data.formats.folder import Folder
 from yolojax.data.formats.indexes import Index
-from yolojax.data.problems import BadFile
 
 MARK = re.compile(rb'"(?:coordinates"\s*:\s*\{\s*"(?:x|y|width|height)"|annotations?"\s*:\s*\[\s*\])')
 
@@ -27,7 +27,7 @@ def index(folder: Folder, path: str) -> Index:
     return Index(annotations, lists_background=False)
 
 
-def _object(annotation: dict[str, Any]) -> objects.Object:
+def _object(annotation: dict[str, Any]) -> box_checks.Object:
     box = annotation["coordinates"]
-    values = objects.numbers([box["x"], box["y"], box["width"], box["height"]])
-    return objects.Object(geometry.centred(*values), label_of(annotation["label"]))
+    values = box_checks.numbers([box["x"], box["y"], box["width"], box["height"]])
+    return box_checks.Object(tool_shapes.centred(*values), label_of(annotation["label"]))

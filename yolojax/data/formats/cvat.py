@@ -4,16 +4,16 @@ import io
 import re
 from xml.etree.ElementTree import Element, iterparse
 
-from yolojax.data import files
-from yolojax.data.formats import geometry, objects
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data.formats import box_checks, tool_shapes
 from yolojax.data.formats.annotation import Annotation, label_of, rows_of
+from yolojax.data.formats.box_checks import Object
 from yolojax.data.formats.catalogue import class_name
 from yolojax.data.formats.contents import parsing_xml
 from yolojax.data.formats.folder import Folder
 from yolojax.data.formats.indexes import Index
-from yolojax.data.formats.objects import Object
 from yolojax.data.formats.split_names import split_mentioned
-from yolojax.data.problems import BadFile
 
 MARK = re.compile(rb"<annotations\b")
 
@@ -38,7 +38,7 @@ def index(folder: Folder, path: str) -> Index:
 def _annotation(image: Element, path: str) -> Annotation:
     name, subset = image.get("name", "").strip(), image.get("subset", "").strip()
     rows = rows_of([shape for shape in image if shape.tag != "tag"], _object, path, f"image {name}, shape")
-    size = objects.stated_size(image.get("height"), image.get("width"))
+    size = box_checks.stated_size(image.get("height"), image.get("width"))
     written = f"{subset}/{name}" if subset else name  # a project's export has a folder for each subset
     return Annotation(path, rows, written, size, split=split_mentioned(subset))
 
@@ -47,20 +47,20 @@ def _object(shape: Element) -> Object | None:
     if shape.tag not in ("box", "polygon", "ellipse", "mask"):
         return None
     found = _figure(shape.tag, shape.attrib)
-    if len(shape) and any(child.get("name") == "difficult" and objects.flag(child.text) for child in shape):
+    if len(shape) and any(child.get("name") == "difficult" and box_checks.flag(child.text) for child in shape):
         return found._replace(difficult=True)
     return found
 
 
 def _figure(kind: str, values: dict[str, str]) -> Object:
-    label, angle = label_of(values["label"]), objects.number(values["rotation"]) if "rotation" in values else 0
+    label, angle = label_of(values["label"]), box_checks.number(values["rotation"]) if "rotation" in values else 0
     if kind == "box":
-        x1, y1, x2, y2 = objects.numbers([values["xtl"], values["ytl"], values["xbr"], values["ybr"]])
-        return geometry.rectangle((x1, y1, x2, y2), label, angle, pivot=((x1 + x2) / 2, (y1 + y2) / 2))
+        x1, y1, x2, y2 = box_checks.numbers([values["xtl"], values["ytl"], values["xbr"], values["ybr"]])
+        return tool_shapes.rectangle((x1, y1, x2, y2), label, angle, pivot=((x1 + x2) / 2, (y1 + y2) / 2))
     if kind == "polygon":
-        return geometry.polygon(objects.numbers(re.split("[,;]", values["points"])), label)
+        return tool_shapes.polygon(box_checks.numbers(re.split("[,;]", values["points"])), label)
     if kind == "ellipse":
-        x, y, radius_x, radius_y = objects.numbers([values[key] for key in ("cx", "cy", "rx", "ry")])
-        return geometry.ellipse(x, y, radius_x, radius_y, label, angle)
-    x, y, width, height = objects.numbers([values[key] for key in ("left", "top", "width", "height")])
+        x, y, radius_x, radius_y = box_checks.numbers([values[key] for key in ("cx", "cy", "rx", "ry")])
+        return tool_shapes.ellipse(x, y, radius_x, radius_y, label, angle)
+    x, y, width, height = box_checks.numbers([values[key] for key in ("left", "top", "width", "height")])
     return Object((x, y, x + width, y + height), label)

@@ -2,7 +2,7 @@
 
 import re
 
-from yolojax.data.formats import geometry, objects
+from yolojax.data.formats import box_checks, tool_shapes
 from yolojax.data.formats.catalogue import class_name
 
 HEADER = "(imagesource|gsd|acquisition dates?):"
@@ -11,10 +11,10 @@ _NUMBERED = r"(?=.*\s[1-9]\d)(-?\d\S*\s+){9}[012]"  # in pixels, which YOLO's ro
 ROW = re.compile(f"{HEADER}.*|{_NAMED}|{_NUMBERED}")
 
 
-def row(line: str, number: int) -> objects.Object:
+def row(line: str, number: int) -> box_checks.Object:
     fields = line.split()
     if len(fields) < 9:
         raise ValueError(f"expected DOTA's four corners, a class and a difficult flag; found {len(fields)} values")
     flagged = len(fields) > 9 and fields[-1][0].isdecimal()
     name = class_name(" ".join(fields[8:-1] if flagged else fields[8:]))
-    return geometry.polygon(objects.numbers(fields[:8]), name, flagged and objects.flag(fields[-1]), number)
+    return tool_shapes.polygon(box_checks.numbers(fields[:8]), name, flagged and box_checks.flag(fields[-1]), number)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 from urllib.parse import unquote
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.formats.catalogue import UNSPLIT
 from yolojax.data.formats.contents import Contents
 from yolojax.data.formats.split_names import prefixed_splits, split_named, split_of_folder
 from yolojax.data.images import IMAGE_SUFFIXES
-from yolojax.data.problems import PREFIXED_SPLITS, BadFile, Report
+from yolojax.data.problems import PREFIXED_SPLITS, Report
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
 from yolojax.data.formats.annotation import Annotation, classes_of, sample_of
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split
 from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.formats.split_names import split_mentioned
 from yolojax.data.images import ImageFile
-from yolojax.data.problems import BadFile
 
 
 class Index(NamedTuple):

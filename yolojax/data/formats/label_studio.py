@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from yolojax.data import files
-from yolojax.data.formats import geometry, objects, table
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data.formats import box_checks, csv_labels, tool_shapes
 from yolojax.data.formats.annotation import MALFORMED, Annotation, cause_of, label_of, rows_of
+from yolojax.data.formats.box_checks import Object
 from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.formats.indexes import Index
-from yolojax.data.formats.objects import Object
 from yolojax.data.images import IMAGE_SUFFIXES
-from yolojax.data.problems import BadFile
 
 Json = dict[str, Any]
 
@@ -44,7 +44,7 @@ def index(folder: Folder, path: str) -> Index:
 
 def _table(folder: Folder, path: str) -> list[Json]:
     """JSON-MIN's tasks, with the lists of regions as text."""
-    (_, header), *rows = table.records(folder.contents.text(path, files.MAX_INDEX_BYTES), path, "annotation_id")
+    (_, header), *rows = csv_labels.records(folder.contents.text(path, files.MAX_INDEX_BYTES), path, "annotation_id")
     tasks = []
     for line, cells in rows:
         try:
@@ -95,22 +95,25 @@ def _object(region: Json) -> Object | None:
     if not ("points" in region or "height" in region or "radiusX" in region):
         return None
     names = next(filter(None, map(region.get, _LABEL_KEYS)), [None])
-    label, angle = label_of(names[0] if isinstance(names, list) else names), objects.number(region.get("rotation") or 0)
+    label, angle = (
+        label_of(names[0] if isinstance(names, list) else names),
+        box_checks.number(region.get("rotation") or 0),
+    )
     if "points" in region:
-        points = objects.numbers([value for point in region["points"] for value in point])
-        return geometry.polygon([value / 100 for value in points], label)
+        points = box_checks.numbers([value for point in region["points"] for value in point])
+        return tool_shapes.polygon([value / 100 for value in points], label)
     sizes = ("radiusX", "radiusY") if "radiusX" in region else ("width", "height")
-    x, y, width, height = objects.numbers([region["x"], region["y"], region[sizes[0]], region[sizes[1]]])
+    x, y, width, height = box_checks.numbers([region["x"], region["y"], region[sizes[0]], region[sizes[1]]])
     if not angle and "radiusX" not in region:
         return Object((x / 100, y / 100, (x + width) / 100, (y + height) / 100), label)
     rows, columns = (
-        objects.stated_size(region.get("original_height"), region.get("original_width")) if angle else (1, 1)
+        box_checks.stated_size(region.get("original_height"), region.get("original_width")) if angle else (1, 1)
     )
     if not rows or not columns:
         raise ValueError("is turned, so it needs 'original_width' and 'original_height'")
     x, y, width, height = x * columns / 100, y * rows / 100, width * columns / 100, height * rows / 100
     if "radiusX" in region:
-        found = geometry.ellipse(x, y, width, height, label, angle)
+        found = tool_shapes.ellipse(x, y, width, height, label, angle)
     else:
-        found = geometry.rectangle((x, y, x + width, y + height), label, angle, pivot=(x, y))
-    return objects.scaled([found], (1 / rows, 1 / columns))[0]
+        found = tool_shapes.rectangle((x, y, x + width, y + height), label, angle, pivot=(x, y))
+    return box_checks.scaled([found], (1 / rows, 1 / columns))[0]

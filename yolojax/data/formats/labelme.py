@@ -10,16 +10,16 @@ from collections.abc import Iterator, Sequence
 from math import dist
 from typing import IO, Any
 
-from yolojax.data import files
-from yolojax.data.formats import geometry, objects, sidecars
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data.formats import box_checks, sidecars, tool_shapes
 from yolojax.data.formats.annotation import Annotation, label_of, rows_of
 from yolojax.data.formats.base64_span import Base64Span
+from yolojax.data.formats.box_checks import Object
 from yolojax.data.formats.catalogue import Catalogue
 from yolojax.data.formats.contents import Contents
 from yolojax.data.formats.folder import Folder
-from yolojax.data.formats.objects import Object
 from yolojax.data.images import MAX_IMAGE_BYTES, ImageFile
-from yolojax.data.problems import BadFile
 
 MARK = re.compile(rb'"shapes"\s*:\s*\[')
 
@@ -43,7 +43,7 @@ def _annotation(folder: Folder, path: str) -> Annotation:
         path,
         rows if isinstance(rows, BadFile) else _with_groups_joined(shapes, rows),
         str(content.get("imagePath") or ""),
-        objects.stated_size(content.get("imageHeight"), content.get("imageWidth")),
+        box_checks.stated_size(content.get("imageHeight"), content.get("imageWidth")),
         embedded=_EmbeddedImage(path, span) if content.get("imageData") else None,
     )
 
@@ -84,16 +84,16 @@ def _object(shape: dict[str, Any]) -> Object | None:
         return None
     if set(map(len, shape["points"])) != {2}:
         raise ValueError("its 'points' must be pairs of x and y")
-    points = objects.numbers([value for point in shape["points"] for value in point])
+    points = box_checks.numbers([value for point in shape["points"] for value in point])
     if kind == "circle":
         if len(points) != 4:
             raise ValueError("a circle needs two points: its centre, and one on its rim")
         radius = dist(points[:2], points[2:])
-        return geometry.ellipse(points[0], points[1], radius, radius, label)
+        return tool_shapes.ellipse(points[0], points[1], radius, radius, label)
     difficult = shape.get("difficult") is True
     if kind in ("rectangle", "mask"):
-        return Object(geometry.bounds(points), label, difficult)
-    return geometry.polygon(points, label, difficult)
+        return Object(tool_shapes.bounds(points), label, difficult)
+    return tool_shapes.polygon(points, label, difficult)
 
 
 def _with_groups_joined(shapes: Sequence[dict[str, Any]], rows: Sequence[Object | None]) -> list[Object | None]:
@@ -104,7 +104,7 @@ def _with_groups_joined(shapes: Sequence[dict[str, Any]], rows: Sequence[Object 
             joined[index] = row
         elif first := joined.get(group := (row.label, str(shape["group_id"]))):
             outlines = first.outlines + row.outlines
-            joined[group] = first._replace(box=geometry.bounds(first.box + row.box), outlines=outlines)
+            joined[group] = first._replace(box=tool_shapes.bounds(first.box + row.box), outlines=outlines)
         else:
             joined[group] = row
     return list(joined.values())

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.formats.catalogue import UNSPLIT
 from yolojax.data.formats.folder import IMAGE_FOLDERS, LABEL_FOLDERS, LOOSE_NAMES, Folder, Namesakes, folded, grouped
 from yolojax.data.formats.split_names import canonical, split_named
-from yolojax.data.problems import BadFile
 
 _KINDS = IMAGE_FOLDERS | LABEL_FOLDERS
 _NAMESAKES = "labels of a namesake in another folder"

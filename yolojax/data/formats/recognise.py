@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import UserError
 from yolojax.data.formats import (
     class_folders,
     coco,
     createml,
+    csv_labels,
     cvat,
-    darknet,
     indexes,
     label_studio,
     labelme,
-    table,
+    obj_data,
     tfds,
     voc,
     yolo,
@@ -26,14 +27,13 @@ from yolojax.data.formats.folder import IMAGE_FOLDERS, LABEL_FOLDERS, Folder, gr
 from yolojax.data.formats.split_names import split_named
 from yolojax.data.formats.text_labels import YOLO, TextLabels, image_lists
 from yolojax.data.problems import Report
-from yolojax.errors import UserError
 
-LABEL_FILE_SUFFIXES = (".json", ".xml", *table.SUFFIXES)  # of one that is a source by itself
+LABEL_FILE_SUFFIXES = (".json", ".xml", *csv_labels.SUFFIXES)  # of one that is a source by itself
 
 _KINDS = "a folder, a data.yaml, an obj.data, a JSON, XML or CSV file of labels, tfds:NAME, shapes or shapes-dense"
 _COCO, _VOC, _LABELME, _CVAT = "COCO JSON", "Pascal VOC XML", "labelme JSON", "CVAT XML"
 _CSV, _CREATEML, _LABEL_STUDIO = "CSV", "CreateML JSON", "Label Studio's tasks"
-_INDEXES = {_CVAT: cvat.index, _CSV: table.index, _CREATEML: createml.index, _LABEL_STUDIO: label_studio.index}
+_INDEXES = {_CVAT: cvat.index, _CSV: csv_labels.index, _CREATEML: createml.index, _LABEL_STUDIO: label_studio.index}
 _JSON_MARKS = {_COCO: coco.MARK, _LABELME: labelme.MARK, _LABEL_STUDIO: label_studio.MARK, _CREATEML: createml.MARK}
 _SAMPLE = 20  # files named after images, which then stand for all such files
 
@@ -54,7 +54,7 @@ def catalogue_of(source: str, report: Report, labels_only: bool = False) -> Cata
     if files.suffix(path) in (".yaml", ".yml"):
         return yolo_yaml.DataYaml(home, path).catalogue()
     if files.suffix(path) == ".data":
-        return darknet.DataFile(home, path).catalogue()
+        return obj_data.DataFile(home, path).catalogue()
     if files.suffix(path) in LABEL_FILE_SUFFIXES:
         return _of_label_file(home, path, labels_only)
     advice = "unpack it first" if files.suffix(path) in (".zip", ".tar", ".gz", ".tgz") else f"data is {_KINDS}"
@@ -113,7 +113,7 @@ def _of_indexes(folder: Folder, kind: str, paths: Sequence[str]) -> Catalogue:
 
 def _text_readers(folder: Folder, any_rows: bool = True) -> dict[str, Callable[[], Catalogue]]:
     """YOLO text needs a list of classes. With one, and `any_rows`, rows in no dialect are its faults."""
-    labels, data_file = TextLabels.of(folder), darknet.find(folder)
+    labels, data_file = TextLabels.of(folder), obj_data.find(folder)
 
     def read(dialect: str) -> Catalogue:
         lists = image_lists(folder)
@@ -132,7 +132,7 @@ def _label_files(folder: Folder) -> dict[str, list[str]]:
     """The JSON, XML and CSV files by their format."""
     known, json_files = coco.by_name(folder.having(".json"))
     formats: dict[str, str | None] = dict.fromkeys(known, _COCO)
-    for paths in (json_files, folder.having(".xml"), folder.having(*table.SUFFIXES)):
+    for paths in (json_files, folder.having(".xml"), folder.having(*csv_labels.SUFFIXES)):
         formats |= _formats_of(folder, paths)
     return {kind: paths for kind, paths in grouped(formats, formats.get).items() if kind}
 
@@ -161,7 +161,7 @@ def _format_of(folder: Folder, path: str) -> str | None:
         return _VOC if voc.MARK.search(head) else _CVAT if cvat.MARK.search(head) else None
     if files.suffix(path) != ".json":
         is_tasks = label_studio.CSV_MARK.match(contents.head(path))
-        return _LABEL_STUDIO if is_tasks else _CSV if table.is_table(contents.first_lines(path)) else None
+        return _LABEL_STUDIO if is_tasks else _CSV if csv_labels.is_table(contents.first_lines(path)) else None
     if not folder.images and _marked(contents.head(path)) == _LABELME:  # the rest of it is an image
         kind: str | None = _LABELME
     else:

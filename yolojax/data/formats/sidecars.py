@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
 from yolojax.data.formats.annotation import Annotation, classes_of, sample_of
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split, failing
@@ -13,7 +14,6 @@ from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.formats.pairing import Pairing, area
 from yolojax.data.formats.split_names import canonical, split_named
 from yolojax.data.images import ImageFile
-from yolojax.data.problems import BadFile
 
 Members = list[tuple[str, str | Entry]]  # each image's split, and its path or why it has none
 LabelFiles = Mapping[str, str | BadFile]  # by image

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.formats import text_labels
 from yolojax.data.formats.catalogue import Catalogue, Entry, broken, failing
 from yolojax.data.formats.folder import IMAGE_FOLDERS, Folder
 from yolojax.data.formats.sidecars import Members
 from yolojax.data.formats.split_names import spellings, split_named
 from yolojax.data.images import IMAGE_SUFFIXES
-from yolojax.data.problems import BadFile
 
 _LABEL_WORDS = ("labels", "Labels", "annotations", "Annotations", "labelTxt")
 

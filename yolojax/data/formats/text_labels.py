@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile
 from yolojax.data.formats import dota, kitti, sidecars, visdrone, yolo
 from yolojax.data.formats.annotation import Annotation, rows_of_lines
+from yolojax.data.formats.box_checks import Object
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, distinct
 from yolojax.data.formats.folder import LABEL_FOLDERS, Folder, grouped
-from yolojax.data.formats.objects import Object
 from yolojax.data.formats.pairing import Pairing
 from yolojax.data.formats.sidecars import Members
 from yolojax.data.formats.split_names import split_named
 from yolojax.data.images import IMAGE_SUFFIXES
-from yolojax.data.problems import BadFile
 
 YOLO = "YOLO text"
 

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from yolojax.data import files
-from yolojax.data.formats import geometry, objects
+from yolojax.base import files
+from yolojax.base.errors import BadFile
+from yolojax.data.formats import box_checks, tool_shapes
 from yolojax.data.formats.annotation import Annotation, rows_of_lines
 from yolojax.data.formats.folder import Folder
-from yolojax.data.problems import BadFile
 
 ROW = re.compile(r"\d+(\.0*)?(\s+-?[01]?(\.\d+|(?<=\d)\.?)([eE][-+]?\d+)?){4}(\s+-?[\d.][\d.eE+-]*)*\s*(#.*)?")
 
@@ -43,7 +43,7 @@ class Reader:
         lines = [(number, line) for number, line in self.folder.contents.lines(path) if line[0] != "#"]
         return Annotation(path, rows_of_lines(lines, functools.partial(self._row, path), path), fractions=True)
 
-    def _row(self, path: str, line: str, number: int) -> objects.Object:
+    def _row(self, path: str, line: str, number: int) -> box_checks.Object:
         fields = line.partition("#")[0].split()
         if self.key_points:
             fields = fields[:5]
@@ -57,7 +57,7 @@ class Reader:
                 f"expected 'class x y width height' or a polygon, with spaces between; found {len(fields)} values"
                 + (doubt if len(fields) > 5 else "")
             )
-        id_, *values = objects.numbers(fields)
+        id_, *values = box_checks.numbers(fields)
         if id_ not in self.ids:
             known = f"the {len(self.ids)} classes are {min(self.ids)} to {max(self.ids)}"
             raise ValueError(f"class id {fields[0]} is out of range: {known}")
@@ -65,8 +65,8 @@ class Reader:
         if min(positions) < -0.5 or min(values) < -1.5 or max(values) > 1.5:
             raise ValueError(f"{max(values, key=abs):g} is not a fraction of the image's size; are these pixels?")
         if len(values) > 4:
-            return geometry.polygon(values, int(id_), line=number)
-        return objects.Object(geometry.centred(*values), int(id_), False, False, None, number)
+            return tool_shapes.polygon(values, int(id_), line=number)
+        return box_checks.Object(tool_shapes.centred(*values), int(id_), False, False, None, number)
 
     def _is_tracked(self, fields: Sequence[str], path: str) -> bool:
         """A track id of 0 or 1 might as well be a triangle's corner on the image's edge. Other rows tell which."""
@@ -92,7 +92,7 @@ class Reader:
 def _kind(fields: Sequence[str]) -> str:
     """What a row speaks for: any polygon for triangles, and a plain box for neither."""
     try:
-        values = objects.numbers(fields[1:])
+        values = box_checks.numbers(fields[1:])
     except ValueError:
         return ""
     if len(values) != 6:
@@ -105,7 +105,7 @@ def _kind(fields: Sequence[str]) -> str:
 
 
 def _without_extra_columns(fields: list[str]) -> list[str]:
-    values = objects.numbers(fields[1:])
+    values = box_checks.numbers(fields[1:])
     if len(values) == 5 and not _fits(values[:4]) and _fits(values[1:]):
         raise ValueError("its 6 columns are ambiguous: the score or track id may be the second, but belongs last")
     if not (0 <= values[-1] <= 1 or values[-1].is_integer()):
@@ -114,5 +114,5 @@ def _without_extra_columns(fields: list[str]) -> list[str]:
 
 
 def _fits(box: Sequence[float]) -> bool:
-    corners = geometry.centred(*box)
+    corners = tool_shapes.centred(*box)
     return min(box[2:]) > 0 and min(corners) >= -_OVERHANG and max(corners) <= 1 + _OVERHANG

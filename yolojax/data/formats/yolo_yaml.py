@@ -2,14 +2,13 @@
 
 import re
 
-from yolojax.data import files
+from yolojax.base import files
+from yolojax.base.errors import BadFile, UserError
 from yolojax.data.formats.catalogue import Catalogue
 from yolojax.data.formats.folder import Folder
 from yolojax.data.formats.split_names import canonical
 from yolojax.data.formats.split_paths import SplitPaths
 from yolojax.data.formats.text_labels import YOLO, TextLabels, image_lists
-from yolojax.data.problems import BadFile
-from yolojax.errors import UserError
 
 _NOTHING = ("", "~", "null", "None")
 _MAX_CLASSES = 100_000

@@ -6,11 +6,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from yolojax.boxes import Objects
+from yolojax.base.settings import Settings
 from yolojax.models.family import Candidates, ModelSpec, Network, Terms
-from yolojax.models.layers import projection
 from yolojax.models.yolov1.network import PRESETS
-from yolojax.settings import Settings
+from yolojax.nn.layers import projection
+from yolojax.objects import Objects
 
 SUFFIX = "-classifier"
 
@@ -33,7 +33,7 @@ class Classifier(Network):
 
     def loss(self, outputs: Float[Array, "n c"], objects: Objects, settings: Settings) -> Terms:
         """Cross-entropy against the image's class, or an even mix where augmentation joined images."""
-        wanted = (jax.nn.one_hot(objects.labels, outputs.shape[-1]) * objects.mask[..., None]).sum(1)
+        wanted = (jax.nn.one_hot(objects.labels, outputs.shape[-1]) * objects.valid[..., None]).sum(1)
         return {
             "class": optax.softmax_cross_entropy(outputs, wanted / jnp.maximum(wanted.sum(1, keepdims=True), 1)).mean()
         }

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from yolojax.boxes import Objects, centres, from_centres, sides
+from yolojax.boxes import centres, from_centres, sides
+from yolojax.objects import Objects
 
 Grid = tuple[int, int]  # rows, columns
 SMALLEST_SIDE = 0.005  # of the image; Darknet skips smaller boxes
@@ -37,7 +38,7 @@ def encode_cell(cell: Int[Array, "2"], objects: Objects, grid: Grid) -> Target:
     extent = jnp.array([grid[::-1]])
     position, size = centres(objects.boxes) * extent, sides(objects.boxes)
     home = jnp.clip(jnp.floor(position), 0, extent - 1)
-    here = objects.mask & (home == cell[None]).all(-1) & (size >= SMALLEST_SIDE).all(-1)
+    here = objects.valid & (home == cell[None]).all(-1) & (size >= SMALLEST_SIDE).all(-1)
     first, occupied = here.argmax(), here.any()
     box = jnp.concatenate([position[first] - cell, jnp.sqrt(size[first])])
     return Target(jnp.where(occupied, box, 0), objects.labels[first], occupied)

@@ -8,12 +8,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from yolojax.models import ops
-from yolojax.models.batch_norm import Activation
-from yolojax.models.layers import Block, parameter, projection
-from yolojax.models.maps import Map
 from yolojax.models.yolov1.grid import Grid
 from yolojax.models.yolov1.trunks import he_kernel
+from yolojax.nn import ops
+from yolojax.nn.batch_norm import Activation
+from yolojax.nn.layers import Block, parameter, projection
+from yolojax.nn.maps import Map
 
 DROPOUT = 0.5
 

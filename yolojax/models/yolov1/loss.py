@@ -5,10 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 from pydantic import NonNegativeFloat
 
-from yolojax.boxes import Objects, centres, iou, sides
+from yolojax.base.settings import Settings
+from yolojax.boxes import centres, iou, sides
 from yolojax.models.family import Terms
 from yolojax.models.yolov1.grid import Grid, Prediction, Target, decode_box, encode, over_cells
-from yolojax.settings import Settings
+from yolojax.objects import Objects
 
 
 class LossSettings(Settings):

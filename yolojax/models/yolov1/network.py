@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import PositiveInt
 
-from yolojax.boxes import Objects
-from yolojax.errors import UserError
-from yolojax.models.family import Candidates, ModelSpec, Network, Size, Survey, Terms
+from yolojax.base.errors import UserError
+from yolojax.base.settings import Settings
+from yolojax.models.family import Candidates, Diagnosis, ModelSpec, Network, Size, Terms
 from yolojax.models.yolov1 import grid, loss
 from yolojax.models.yolov1.grid import Prediction
 from yolojax.models.yolov1.heads import ConvHead, DenseHead
 from yolojax.models.yolov1.resnet import ResNet
 from yolojax.models.yolov1.trunks import FAST, MINI, PAPER, Layer, Stack
-from yolojax.settings import Settings
+from yolojax.objects import Objects
 
 
 class Preset(NamedTuple):
@@ -112,13 +112,13 @@ class YOLOv1(Network):
                 f"size {size[0]}x{size[1]} does not fit: the dense head takes {self.size[0]}x{self.size[1]}"
             )
 
-    def survey(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Survey:
+    def diagnose(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Diagnosis:
         fractions = [own / (size[::-1] * 2) for own in boxes]
         rows, columns = self.grid_at(size)
         lost = grid.lost_share(fractions, (rows, columns))
         others = {f"lost_at_S={side}": grid.lost_share(fractions, (side, side)) for side in SURVEYED_GRIDS}
         note = f"{lost:.2%} of objects are lost to cell collisions on the {rows}×{columns} grid."
-        return Survey({}, [note], {"lost": lost, **others})
+        return Diagnosis({}, [note], {"lost": lost, **others})
 
     def class_columns(self) -> dict[str, Int[np.ndarray, "c _k"]]:
         by_cell = np.arange(self.head.output.bias.shape[0]).reshape(-1, 5 * self.boxes + self.classes)

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.layers import Block, Conv
-from yolojax.models.maps import Map
-from yolojax.models.pooling import max_pool
 from yolojax.models.yolov1.trunks import NORM
+from yolojax.nn import ops
+from yolojax.nn.layers import Block, Conv
+from yolojax.nn.maps import Map
+from yolojax.nn.pooling import max_pool
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)

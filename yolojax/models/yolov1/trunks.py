@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.batch_norm import Activation
-from yolojax.models.layers import Block, Conv, Norm, uniform
-from yolojax.models.maps import Map
-from yolojax.models.pooling import max_pool
+from yolojax.nn import ops
+from yolojax.nn.batch_norm import Activation
+from yolojax.nn.layers import Block, Conv, Norm, uniform
+from yolojax.nn.maps import Map
+from yolojax.nn.pooling import max_pool
 
 NORM = Norm(epsilon=1e-5, momentum=0.9)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from yolojax.models.family import Survey
+from yolojax.models.family import Diagnosis
 from yolojax.models.yolov7.presets import Anchors
 
 MAX_RATIO = 4  # a slot cannot predict a side of four times its anchor's, or more
@@ -54,7 +54,7 @@ def refitted(sizes: Sizes, anchors: Sizes) -> Sizes:
     return filled[filled.prod(axis=1).argsort(kind="stable")]
 
 
-def survey_anchors(sizes: Sizes, anchors: Anchors) -> Survey:
+def diagnose_anchors(sizes: Sizes, anchors: Anchors) -> Diagnosis:
     """Refit the anchors if they cover too few boxes and others do better."""
     given = np.reshape(anchors, (-1, 2)).astype(np.float64)
     before = after = uncovered(sizes, given)
@@ -69,4 +69,4 @@ def survey_anchors(sizes: Sizes, anchors: Anchors) -> Survey:
             notes.append(f"{finding}. Anchors refitted by k-means leave {after:.1%}: {listed}.")
         else:
             notes.append(f"{finding}, and refitting them is no better. If the boxes are tiny, try a larger --size.")
-    return Survey(options, notes, {"uncovered": after, "uncovered_before_refit": before})
+    return Diagnosis(options, notes, {"uncovered": after, "uncovered_before_refit": before})

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.layers import Block, Conv, together
-from yolojax.models.maps import Map
-from yolojax.models.pooling import max_pool
 from yolojax.models.yolov7.presets import Down, ElanShape
+from yolojax.nn import ops
+from yolojax.nn.layers import Block, Conv, together
+from yolojax.nn.maps import Map
+from yolojax.nn.pooling import max_pool
 
 MakeConv = Callable[..., Conv]  # `Conv` with the model's activation
 

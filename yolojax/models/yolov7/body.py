@@ -2,11 +2,11 @@
 
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.layers import Block
-from yolojax.models.maps import Map
 from yolojax.models.yolov7.blocks import Elan, MakeConv, Pyramid, downsampler, space_to_depth, steps
 from yolojax.models.yolov7.presets import Preset
+from yolojax.nn import ops
+from yolojax.nn.layers import Block
+from yolojax.nn.maps import Map
 
 
 class Descent(Block):

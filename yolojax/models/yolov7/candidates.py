@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from yolojax.boxes import Objects, centres, sides
+from yolojax.boxes import centres, sides
 from yolojax.models.yolov7.anchors import fits
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, Grid
+from yolojax.objects import Objects
 
 DIRECTIONS = np.array([(0, 0), (-1, 0), (0, -1), (1, 0), (0, 1)], np.float32)  # own cell, left, up, right, down
 
@@ -18,7 +19,7 @@ class Pairs(NamedTuple):
 
     slots: Int[Array, "*batch e"]
     owners: Int[Array, "*batch e"]
-    mask: Bool[Array, "*batch e"]
+    valid: Bool[Array, "*batch e"]
 
 
 def packed(slots: Int[Array, "e"], owners: Int[Array, "e"], keep: Bool[Array, "e"], length: int, grid: Grid) -> Pairs:
@@ -41,7 +42,7 @@ def propose(objects: Objects, grid: Grid, reach: float) -> Pairs:
     from_edge = jnp.where(step < 0, centre, cells - centre)  # of the map, in the direction of the step
     reached = ((step == 0) | ((from_edge % 1 < reach) & (from_edge > 1))).all(axis=-1)
     fitting = fits(sides(objects.boxes)[None, None, None], grid.anchors[:, None, :, None])
-    proposed = reached & fitting & objects.mask[None, None, None]
+    proposed = reached & fitting & objects.valid[None, None, None]
 
     cell = jnp.clip(jnp.floor(centre + reach * step).astype(int), 0, cells - 1)
     _, _, anchor, owner = jnp.indices(proposed.shape)

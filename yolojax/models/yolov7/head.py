@@ -6,10 +6,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Int
 
-from yolojax.models import ops
-from yolojax.models.layers import Block, Conv, RepConv, parameter, projection
-from yolojax.models.maps import Map
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, TUNED_SIDE
+from yolojax.nn import ops
+from yolojax.nn.layers import Block, Conv, RepConv, parameter, projection
+from yolojax.nn.maps import Map
 
 
 class Implicit(Block):

@@ -11,16 +11,16 @@ import optax
 from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeFloat
 
-from yolojax.boxes import Objects
+from yolojax.base.settings import Settings
 from yolojax.models.ciou import ciou
 from yolojax.models.family import Terms
-from yolojax.models.maps import Map
-from yolojax.models.ops import softplus
 from yolojax.models.yolov7.candidates import Pairs, propose
 from yolojax.models.yolov7.grid import FIRST_CLASS, OBJECTNESS, TUNED_SIDE, Grid, by_slot
 from yolojax.models.yolov7.presets import Anchors
 from yolojax.models.yolov7.simota import simota
-from yolojax.settings import Settings
+from yolojax.nn.maps import Map
+from yolojax.nn.ops import softplus
+from yolojax.objects import Objects
 
 LEAD_REACH, AUXILIARY_REACH = 0.5, 1.0  # three cells an object and anchor, and five
 POOL = {3: 10, 4: 20}  # by the number of levels
@@ -64,8 +64,8 @@ def detection_loss(outputs: Outputs, objects: Objects, anchors: Anchors, setting
 def with_harmless_padding(objects: Objects) -> Objects:
     """A NaN in the padding would reach the gradients through any later mask."""
     unit_box = jnp.array([[[0.0, 0.0, 1.0, 1.0]]])
-    boxes = jnp.where(objects.mask[..., None], objects.boxes, unit_box)
-    return Objects(boxes, jnp.where(objects.mask, objects.labels, 0), objects.mask)
+    boxes = jnp.where(objects.valid[..., None], objects.boxes, unit_box)
+    return Objects(boxes, jnp.where(objects.valid, objects.labels, 0), objects.valid)
 
 
 def assign(lead: Float[Array, "n s d"], objects: Objects, grid: Grid, reach: float, settings: LossSettings) -> Pairs:

@@ -10,17 +10,17 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field, PositiveFloat
 
-from yolojax.boxes import Objects
-from yolojax.errors import UserError
-from yolojax.models.family import Candidates, ModelSpec, Network, Size, Survey, Terms
-from yolojax.models.layers import Conv, RepConv
-from yolojax.models.yolov7.anchors import survey_anchors
+from yolojax.base.errors import UserError
+from yolojax.base.settings import Settings
+from yolojax.models.family import Candidates, Diagnosis, ModelSpec, Network, Size, Terms
+from yolojax.models.yolov7.anchors import diagnose_anchors
 from yolojax.models.yolov7.body import Backbone, Neck
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, STRIDES, Grid, by_slot
 from yolojax.models.yolov7.head import Head
 from yolojax.models.yolov7.loss import LossSettings, Outputs, detection_loss
 from yolojax.models.yolov7.presets import PRESETS
-from yolojax.settings import Settings
+from yolojax.nn.layers import Conv, RepConv
+from yolojax.objects import Objects
 
 LevelAnchors = Annotated[
     tuple[tuple[PositiveFloat, PositiveFloat], ...], Field(min_length=ANCHORS_PER_CELL, max_length=ANCHORS_PER_CELL)
@@ -79,9 +79,9 @@ class YOLOv7(Network):
     def fold(self) -> None:
         self.auxiliary_heads = nnx.List()
 
-    def survey(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Survey:
+    def diagnose(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Diagnosis:
         corners = np.concatenate([np.empty((0, 4), np.float32), *boxes])
-        return survey_anchors(corners[:, 2:] - corners[:, :2], self.anchors)
+        return diagnose_anchors(corners[:, 2:] - corners[:, :2], self.anchors)
 
     def class_columns(self) -> dict[str, Int[np.ndarray, "c _k"]]:
         return {

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from yolojax.models import ops
-from yolojax.models.layers import Activation
+from yolojax.nn import ops
+from yolojax.nn.layers import Activation
 
 Widths = tuple[int, ...]
 Anchors = tuple[tuple[tuple[int | float, int | float], ...], ...]  # level, anchor, (width, height) in pixels

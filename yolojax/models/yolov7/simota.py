@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from yolojax.boxes import Objects, iou
+from yolojax.boxes import iou
 from yolojax.models.yolov7.candidates import Pairs, packed
 from yolojax.models.yolov7.grid import FIRST_CLASS, OBJECTNESS, Grid
 from yolojax.models.yolov7.ranking import Ranking, extended
+from yolojax.objects import Objects
 
 TILE_OBJECTS, TILE_CANDIDATES = 64, 1024
 OVERLAP_WEIGHT = 3
@@ -36,7 +37,7 @@ def undercut(cheapest: Cheapest, costs: Float[Array, "g e"], start: Int[Array, "
 def simota(logits: Float[Array, "n s d"], candidates: Pairs, objects: Objects, grid: Grid, pool: int) -> Pairs:
     """The matches of each image of a batch, in the candidates' order. An object picks at most `pool`."""
     # One trip count for the batch: with one an image, vmap would copy the loops' whole state at every turn.
-    tiles = tiles_in_use(objects.mask, TILE_OBJECTS), tiles_in_use(candidates.mask, TILE_CANDIDATES)
+    tiles = tiles_in_use(objects.valid, TILE_OBJECTS), tiles_in_use(candidates.valid, TILE_CANDIDATES)
 
     def match(logits: Float[Array, "s d"], candidates: Pairs, objects: Objects) -> Pairs:
         return settle(*compare(logits, candidates, objects, grid, pool, tiles), candidates, grid)
@@ -44,8 +45,8 @@ def simota(logits: Float[Array, "n s d"], candidates: Pairs, objects: Objects, g
     return jax.vmap(match)(jax.lax.stop_gradient(logits), candidates, objects)
 
 
-def tiles_in_use(mask: Bool[Array, "n m"], length: int) -> Int[Array, ""]:
-    return -(-mask.sum(axis=1).max() // length)
+def tiles_in_use(valid: Bool[Array, "n m"], length: int) -> Int[Array, ""]:
+    return -(-valid.sum(axis=1).max() // length)
 
 
 def in_tiles(arrays: Any, length: int) -> Any:
@@ -88,7 +89,7 @@ def compare(
 
         def visit_objects(row: Int[Array, ""], state: tuple[Ranking, Cheapest]) -> tuple[Ranking, Cheapest]:
             (rankings, cheapest), truth = state, tile_of(object_tiles, row)
-            both_real = truth.mask[:, None] & real[None]
+            both_real = truth.valid[:, None] & real[None]
             overlaps = jnp.where(both_real, iou(truth.boxes[:, None], boxes[None]), 0)
             costs = jnp.where(both_real, by_class[truth.labels] - OVERLAP_WEIGHT * jnp.log(overlaps + 1e-8), jnp.inf)
             ranking = extended(tile_of(rankings, row), jnp.stack([overlaps, -costs], axis=1), column * len(slots))
@@ -100,13 +101,13 @@ def compare(
         rankings, cheapest = jax.lax.fori_loop(0, tiles[0], visit_objects, (rankings, nobody))
         return rankings, owners.at[column].set(cheapest.owner)
 
-    shape = (*object_tiles.mask.shape, 2, pool)
+    shape = (*object_tiles.valid.shape, 2, pool)
     unranked = Ranking(jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, int))
     rankings, owners = jax.lax.fori_loop(
         0, tiles[1], visit_candidates, (unranked, jnp.zeros_like(candidate_tiles.slots))
     )
-    rankings = jax.tree.map(lambda tiled: tiled.reshape(-1, 2, pool)[: len(objects.mask)], rankings)
-    return rankings, owners.ravel()[: len(candidates.mask)]
+    rankings = jax.tree.map(lambda tiled: tiled.reshape(-1, 2, pool)[: len(objects.valid)], rankings)
+    return rankings, owners.ravel()[: len(candidates.valid)]
 
 
 def settle(rankings: Ranking, cheapest: Int[Array, "e"], candidates: Pairs, grid: Grid) -> Pairs:

@@ -18,8 +18,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from yolojax.boxes import Objects, centres, from_centres, sides
+from yolojax.boxes import centres, from_centres, sides
 from yolojax.models.ciou import ciou
+from yolojax.objects import Objects
 
 CLAIMS = 10
 CHUNK = 32  # objects
@@ -118,7 +119,7 @@ def match_all(
     x, y = predictions.points.T[:, None]
     inside = (x1 < x) & (x < x2) & (y1 < y) & (y < y2)
 
-    eligible = objects.mask[:, None] & inside if small_objects else objects.mask[:, None]
+    eligible = objects.valid[:, None] & inside if small_objects else objects.valid[:, None]
     overlap = jnp.where(eligible, jnp.maximum(ciou(predictions.boxes[None], objects.boxes[:, None]), 0), 0)
     # A product picks the columns exactly, where a gather would have all the logits transposed first.
     picked = jax.nn.one_hot(objects.labels, predictions.class_logits.shape[1], dtype=predictions.class_logits.dtype)
@@ -155,21 +156,21 @@ def either(condition: Bool[Array, "p"], if_true: Match, if_false: Match) -> Matc
 
 def in_whole_chunks(objects: Objects) -> Objects:
     """Split the rows into equal chunks along a new first axis, with zeros for padding."""
-    chunks = max(-(-len(objects.mask) // CHUNK), 1)
-    size = max(-(-len(objects.mask) // chunks), 1)
+    chunks = max(-(-len(objects.valid) // CHUNK), 1)
+    size = max(-(-len(objects.valid) // chunks), 1)
 
     def split(array: Array) -> Array:
         padding = [(0, chunks * size - len(array))] + [(0, 0)] * (array.ndim - 1)
         return jnp.pad(array, padding).reshape(chunks, size, *array.shape[1:])
 
-    return jax.tree.map(split, objects._replace(boxes=jnp.where(objects.mask[:, None], objects.boxes, 0)))
+    return jax.tree.map(split, objects._replace(boxes=jnp.where(objects.valid[:, None], objects.boxes, 0)))
 
 
 def over_chunks(
     step: Callable[[State, Objects, Array], State], state: State, chunks: Objects, rows_in_use: Int[Array, ""]
 ) -> State:
     """Pass `state` through `step`, with each chunk that is in use and its row numbers."""
-    size = chunks.mask.shape[1]
+    size = chunks.valid.shape[1]
 
     def visit(index: Array, state: State) -> State:
         return step(state, jax.tree.map(lambda array: array[index], chunks), index * size + jnp.arange(size))

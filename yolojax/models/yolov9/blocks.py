@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.layers import Block, Conv, RepConv, together
-from yolojax.models.maps import Map
-from yolojax.models.pooling import max_pool
+from yolojax.nn import ops
+from yolojax.nn.layers import Block, Conv, RepConv, together
+from yolojax.nn.maps import Map
+from yolojax.nn.pooling import max_pool
 
 
 class Bottleneck(Block):

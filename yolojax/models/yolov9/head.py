@@ -14,9 +14,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from yolojax.errors import UserError
-from yolojax.models.layers import Block, Conv, projection, together
-from yolojax.models.maps import Map
+from yolojax.base.errors import UserError
+from yolojax.nn.layers import Block, Conv, projection, together
+from yolojax.nn.maps import Map
 
 STRIDES = (8, 16, 32)
 BINS = 16

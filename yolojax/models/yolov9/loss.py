@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import NonNegativeFloat
 
-from yolojax.boxes import Objects
+from yolojax.base.settings import Settings
 from yolojax.models.ciou import ciou
 from yolojax.models.family import Terms
-from yolojax.models.ops import softplus
 from yolojax.models.yolov9.assignment import Predictions, Targets, assign
 from yolojax.models.yolov9.head import BINS, Grid, HeadOutputs, boxes_in_cells
-from yolojax.settings import Settings
+from yolojax.nn.ops import softplus
+from yolojax.objects import Objects
 
 
 class LossSettings(Settings):
@@ -46,7 +46,7 @@ def batch_targets(
     boxes: Float[Array, "n p 4"], class_logits: Float[Array, "n p c"], grid: Grid, objects: Objects, small_objects: bool
 ) -> Targets:
     """Assign each image's objects to its positions, given their `boxes` in cells. No gradient passes."""
-    rows_in_use = objects.mask.sum(1).max()
+    rows_in_use = objects.valid.sum(1).max()
 
     def for_image(boxes: Array, class_logits: Array, objects: Objects) -> Targets:
         predictions = Predictions(grid.points * grid.strides, boxes * grid.strides, class_logits)

@@ -9,16 +9,16 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field, PositiveInt
 
-from yolojax.boxes import Objects
-from yolojax.models.arrays import variables
-from yolojax.models.family import Candidates, ModelSpec, Network, Size, Survey, Terms
-from yolojax.models.layers import Block
-from yolojax.models.maps import Map
+from yolojax.base.settings import Settings
+from yolojax.models.family import Candidates, Diagnosis, ModelSpec, Network, Size, Terms
 from yolojax.models.yolov9.head import STRIDES, Head, HeadOutputs, HeadShape, boxes_in_cells
 from yolojax.models.yolov9.loss import LossSettings, detection_loss
 from yolojax.models.yolov9.parts import Backbone, BottomUp, LinkedBackbone, TopDown
 from yolojax.models.yolov9.presets import PRESETS, Preset
-from yolojax.settings import Settings
+from yolojax.nn.arrays import variables
+from yolojax.nn.layers import Block
+from yolojax.nn.maps import Map
+from yolojax.objects import Objects
 
 
 class Options(Settings):
@@ -99,14 +99,14 @@ class YOLOv9(Network):
         boxes = jax.vmap(lambda logits: boxes_in_cells(logits, grid) * grid.strides)(edge_logits)
         return Candidates(boxes, jax.nn.sigmoid(class_logits.astype(np.float32)))
 
-    def survey(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Survey:
+    def diagnose(self, boxes: list[Float[np.ndarray, "_m 4"]], size: Size) -> Diagnosis:
         thin = sum(int(((each[:, 2:] - each[:, :2]).min(-1) < STRIDES[0]).sum()) for each in boxes)
         share = thin / max(sum(map(len, boxes)), 1)
         note = (
             f"{share:.0%} of the objects have a side under {STRIDES[0]} pixels and can fall between the head's "
             "positions. loss.small_objects=true trains on them even so, and a larger --size helps more."
         )
-        return Survey({}, [note] if share >= 0.01 else [], {"thinner_than_stride": share})
+        return Diagnosis({}, [note] if share >= 0.01 else [], {"thinner_than_stride": share})
 
     def class_columns(self) -> dict[str, Int[np.ndarray, "c _k"]]:
         return {

@@ -6,11 +6,11 @@ from itertools import accumulate
 import jax.numpy as jnp
 from flax import nnx
 
-from yolojax.models import ops
-from yolojax.models.layers import Block, projection
-from yolojax.models.maps import Map
 from yolojax.models.yolov9.blocks import Elan, PoolPyramid, strided_conv
 from yolojax.models.yolov9.presets import Preset
+from yolojax.nn import ops
+from yolojax.nn.layers import Block, projection
+from yolojax.nn.maps import Map
 
 
 class Backbone(Block):

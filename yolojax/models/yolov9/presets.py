@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from yolojax.models.layers import Block, Conv
 from yolojax.models.yolov9.blocks import AConv, ADown, Bottleneck, CspUnit, Stage, strided_conv
+from yolojax.nn.layers import Block, Conv
 
 
 @dataclass(frozen=True)

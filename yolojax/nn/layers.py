@@ -1,0 +1,141 @@
+"""Layers that every family shares. They compute in their input's dtype and keep float32 weights."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from yolojax.nn import ops
+from yolojax.nn.batch_norm import Activation, affine, normalise
+from yolojax.nn.maps import Map
+
+# Under jit, layers of one shape are traced and differentiated once.
+_convolve = jax.jit(ops.convolve, static_argnums=(2, 3))
+_normalise = jax.jit(normalise, static_argnums=(3, 4))
+
+
+def blank(*shape: int, fill: float = 0.0) -> np.ndarray:
+    """Weights until they are initialised or loaded, so that building a network costs nothing."""
+    return np.broadcast_to(np.float32(fill), shape)
+
+
+def parameter(*shape: int, fill: float = 0.0) -> nnx.Param:
+    return nnx.Param(blank(*shape, fill=fill))
+
+
+def uniform(rng: np.random.Generator, shape: tuple[int, ...], bound: float) -> np.ndarray:
+    return (rng.random(shape, np.float32) * 2 - 1) * np.float32(bound)
+
+
+class Block(nnx.Module):
+    """A module with two hooks. Both run on the host, in NumPy, on children before their parent."""
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Draw this block's own starting weights."""
+
+    def fold(self) -> None:
+        """Turn into the inference form, in place."""
+
+
+class Norm(NamedTuple):
+    """Batch norm's constants. `momentum` is the share of the running statistics that a step keeps."""
+
+    epsilon: float = 1e-3
+    momentum: float = 0.97
+
+
+class BatchNorm(Block):
+    def __init__(self, width: int, constants: Norm) -> None:
+        self.epsilon, self.momentum = constants
+        self.use_running_average = True
+        self.scale = parameter(width, fill=1.0)
+        self.bias = parameter(width)
+        self.mean = nnx.BatchStat(blank(width))
+        self.var = nnx.BatchStat(blank(width, fill=1.0))
+
+    def __call__(self, x: Map, activation: Activation) -> Map:
+        scale, bias = jnp.asarray(self.scale.get_value()), jnp.asarray(self.bias.get_value())
+        if self.use_running_average:
+            gain = scale * jax.lax.rsqrt(self.var.get_value() + self.epsilon)
+            return activation(affine(x, gain, bias - gain * self.mean.get_value())).astype(x.dtype)
+        y, mean, variance = _normalise(x, scale, bias, self.epsilon, activation)
+        for running, value in ((self.mean, mean), (self.var, variance)):
+            running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
+        return y
+
+
+class Conv(Block):
+    """Convolution, batch norm, activation. With `norm=None` it has a bias instead."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int = 1,
+        stride: int = 1,
+        *,
+        groups: int = 1,
+        activation: Activation = ops.silu,
+        norm: Norm | None = Norm(),  # noqa: B008
+    ) -> None:
+        self.stride, self.groups, self.activation = stride, groups, activation
+        self.kernel = parameter(size, size, inputs // groups, outputs)
+        self.norm: Any = nnx.data(BatchNorm(outputs, norm) if norm else None)
+        self.bias: Any = nnx.data(None if norm else parameter(outputs))
+
+    def __call__(self, x: Map) -> Map:
+        return self.finish(_convolve(x, jnp.asarray(self.kernel.get_value()), self.stride, self.groups))
+
+    def finish(self, x: Map) -> Map:
+        """All that follows the convolution."""
+        if self.norm is None:
+            return self.activation(ops.add_bias(x, self.bias.get_value()))
+        return self.norm(x, self.activation)
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Kernel and bias uniform in ±1/√fan_in."""
+        bound = float(np.prod(self.kernel.shape[:3])) ** -0.5
+        for weights in (self.kernel, self.bias):
+            if weights is not None:
+                weights.set_value(uniform(rng, weights.shape, bound))
+
+    def fold(self) -> None:
+        if (norm := self.norm) is not None:
+            gain = norm.scale.get_value() / np.sqrt(norm.var.get_value() + norm.epsilon)
+            self.kernel = nnx.Param(self.kernel.get_value() * gain)
+            self.bias = nnx.Param(norm.bias.get_value() - gain * norm.mean.get_value())
+            self.norm = nnx.data(None)
+
+
+def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
+    """A 1×1 convolution with a bias and nothing after it."""
+    return Conv(inputs, outputs, groups=groups, activation=ops.linear, norm=None)
+
+
+def together(convs: Sequence[Conv], x: Map) -> list[Map]:
+    """Apply ungrouped convolutions that differ only in width as one wider convolution, which reads `x` once."""
+    kernels = [conv.kernel.get_value() for conv in convs]
+    joined = _convolve(x, jnp.concatenate(kernels, axis=-1), convs[0].stride, convs[0].groups)
+    parts = jnp.split(joined, np.cumsum([kernel.shape[-1] for kernel in kernels])[:-1], axis=-1)
+    return [conv.finish(part) for conv, part in zip(convs, parts, strict=True)]
+
+
+class RepConv(Block):
+    """SiLU of the sum of a 3×3 and a 1×1 branch, which fold into one 3×3 convolution."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.wide = Conv(inputs, outputs, 3, activation=ops.linear)
+        self.point: Conv | None = nnx.data(Conv(inputs, outputs, 1, activation=ops.linear))
+
+    def __call__(self, x: Map) -> Map:
+        return ops.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))
+
+    def fold(self) -> None:
+        if self.point is not None:
+            centre_tap = np.pad(self.point.kernel.get_value(), [(1, 1), (1, 1), (0, 0), (0, 0)])
+            self.wide.kernel = nnx.Param(self.wide.kernel.get_value() + centre_tap)
+            self.wide.bias = nnx.Param(self.wide.bias.get_value() + self.point.bias.get_value())
+            self.point = nnx.data(None)
