@@ -11,7 +11,7 @@ from yolojax.nn import ops
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.nn.batch_norm import normalise
 from yolojax.nn.layers import Block, Conv, together
-from yolojax.nn.pooling import max_pool
+from yolojax.nn.ops import max_pool
 
 
 def random(*shape, seed=0):

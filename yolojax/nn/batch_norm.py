@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from yolojax.base import devices
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 Activation = Callable[[Array], Array]
 Channels = Float[Array, "_c"]

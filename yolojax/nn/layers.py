@@ -10,7 +10,7 @@ from flax import nnx
 
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation, affine, normalise
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 # Under jit, layers of one shape are traced and differentiated once.
 _convolve = jax.jit(ops.convolve, static_argnums=(2, 3))

@@ -1,30 +1,16 @@
 """The array operations that networks are made of."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from yolojax.base import devices
-from yolojax.nn import cpu_convolution
-from yolojax.nn.maps import Map, plain_convolution
+from yolojax.nn.convolution import Map as Map
+from yolojax.nn.convolution import convolve as convolve
 
-
-def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: int = 1) -> Map:
-    """Padded by k // 2 on all four sides, which is not XLA's SAME at stride 2."""
-    kernel = block_diagonal(kernel, groups).astype(x.dtype)
-    if devices.platform() == "cpu":
-        return cpu_convolution.convolve(x, kernel, stride)
-    return plain_convolution(x, kernel, (stride, stride), ((kernel.shape[0] // 2,) * 2,) * 2)
-
-
-def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array, "k k _all o"]:
-    """A grouped kernel as a dense one. Groups here are narrow, and their backward pass is slower than this."""
-    if groups == 1:
-        return kernel
-    inputs, outputs = kernel.shape[2:]
-    same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
-    return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
+Window = tuple[int, int]
 
 
 @jax.custom_jvp
@@ -35,6 +21,42 @@ def add_bias(x: Float[Array, "..."], bias: Float[Array | np.ndarray, "..."]) -> 
 
 # Narrowed after it is spread, so that its gradient is summed in float32. A GPU would sum it in bfloat16.
 add_bias.defjvps(lambda dx, y, x, bias: dx, lambda db, y, x, bias: jnp.broadcast_to(db, y.shape).astype(y.dtype))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def max_pool(x: Map, size: int = 2, stride: int = 2) -> Map:
+    """Odd windows are padded by size // 2 with -inf; even ones are not padded.
+
+    Of equal values the first gets the gradient, as in PyTorch.
+    """
+    padding = _padding((size, size))
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), padding)
+
+
+@max_pool.defjvp
+def _slope(size: int, stride: int, primals: tuple[Map], tangents: tuple[Map]) -> tuple[Map, Map]:
+    """Keeps one byte an output. XLA's own gradient searches the input again, and scatters."""
+    (x,), (dx,) = primals, tangents
+    for window in [(1, size), (size, 1)] if stride == 1 else [(size, size)]:
+        x, *others = _taps(x, window, stride, -jnp.inf)
+        winner = jnp.zeros(x.shape, jnp.int8)
+        for index, tap in enumerate(others, start=1):
+            x, winner = jnp.maximum(x, tap), jnp.where(tap > x, index, winner)
+        winner = jax.lax.optimization_barrier(winner)
+        shares = (jnp.where(winner == index, tap, 0) for index, tap in enumerate(_taps(dx, window, stride, 0)))
+        dx = functools.reduce(jnp.add, shares)
+    return x, dx
+
+
+def _padding(window: Window) -> list[tuple[int, int]]:
+    return [(side % 2 * (side // 2),) * 2 for side in (1, *window, 1)]
+
+
+def _taps(x: Map, window: Window, stride: int, fill: float) -> list[Map]:
+    """For each place in the window, row by row, what every output sees there."""
+    x = jnp.pad(x, _padding(window), constant_values=fill)
+    ends = np.subtract(x.shape, (1, *window, 1)) + 1
+    return [jax.lax.slice(x, at, ends + at, (1, stride, stride, 1)) for at in np.ndindex(1, *window, 1)]
 
 
 def upsample(x: Map, factor: int = 2) -> Map:

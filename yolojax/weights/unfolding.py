@@ -18,7 +18,7 @@ from yolojax.nn import ops
 from yolojax.nn.arrays import Arrays, arrays_of, folded, initialised, named_blocks, with_arrays
 from yolojax.nn.batch_norm import PIXELS, Activation
 from yolojax.nn.layers import BatchNorm, Conv, RepConv
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 from yolojax.weights.stored import Weights
 
 MEASURED_IMAGES = 32

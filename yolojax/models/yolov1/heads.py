@@ -13,7 +13,7 @@ from yolojax.models.yolov1.trunks import he_kernel
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation
 from yolojax.nn.layers import Block, parameter, projection
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 DROPOUT = 0.5
 

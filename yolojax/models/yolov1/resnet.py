@@ -6,8 +6,7 @@ from flax import nnx
 from yolojax.models.yolov1.trunks import NORM
 from yolojax.nn import ops
 from yolojax.nn.layers import Block, Conv
-from yolojax.nn.maps import Map
-from yolojax.nn.pooling import max_pool
+from yolojax.nn.ops import Map, max_pool
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)

@@ -9,8 +9,7 @@ from flax import nnx
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation
 from yolojax.nn.layers import Block, Conv, Norm, uniform
-from yolojax.nn.maps import Map
-from yolojax.nn.pooling import max_pool
+from yolojax.nn.ops import Map, max_pool
 
 NORM = Norm(epsilon=1e-5, momentum=0.9)
 

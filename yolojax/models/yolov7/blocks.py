@@ -7,8 +7,7 @@ from flax import nnx
 from yolojax.models.yolov7.presets import Down, ElanShape
 from yolojax.nn import ops
 from yolojax.nn.layers import Block, Conv, together
-from yolojax.nn.maps import Map
-from yolojax.nn.pooling import max_pool
+from yolojax.nn.ops import Map, max_pool
 
 MakeConv = Callable[..., Conv]  # `Conv` with the model's activation
 

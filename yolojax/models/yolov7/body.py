@@ -6,7 +6,7 @@ from yolojax.models.yolov7.blocks import Elan, MakeConv, Pyramid, downsampler, s
 from yolojax.models.yolov7.presets import Preset
 from yolojax.nn import ops
 from yolojax.nn.layers import Block
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 
 class Descent(Block):

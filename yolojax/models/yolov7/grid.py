@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from yolojax.boxes import from_centres
 from yolojax.models.yolov7.presets import Anchors
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 STRIDES = (8, 16, 32, 64)
 ANCHORS_PER_CELL = 3

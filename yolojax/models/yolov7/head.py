@@ -9,7 +9,7 @@ from jaxtyping import Int
 from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, TUNED_SIDE
 from yolojax.nn import ops
 from yolojax.nn.layers import Block, Conv, RepConv, parameter, projection
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 
 class Implicit(Block):

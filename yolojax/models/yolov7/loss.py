@@ -18,8 +18,7 @@ from yolojax.models.yolov7.candidates import Pairs, propose
 from yolojax.models.yolov7.grid import FIRST_CLASS, OBJECTNESS, TUNED_SIDE, Grid, by_slot
 from yolojax.models.yolov7.presets import Anchors
 from yolojax.models.yolov7.simota import simota
-from yolojax.nn.maps import Map
-from yolojax.nn.ops import softplus
+from yolojax.nn.ops import Map, softplus
 from yolojax.objects import Objects
 
 LEAD_REACH, AUXILIARY_REACH = 0.5, 1.0  # three cells an object and anchor, and five

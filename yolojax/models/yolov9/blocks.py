@@ -8,8 +8,7 @@ from flax import nnx
 
 from yolojax.nn import ops
 from yolojax.nn.layers import Block, Conv, RepConv, together
-from yolojax.nn.maps import Map
-from yolojax.nn.pooling import max_pool
+from yolojax.nn.ops import Map, max_pool
 
 
 class Bottleneck(Block):

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from yolojax.base.errors import UserError
 from yolojax.nn.layers import Block, Conv, projection, together
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 STRIDES = (8, 16, 32)
 BINS = 16

@@ -17,7 +17,7 @@ from yolojax.models.yolov9.parts import Backbone, BottomUp, LinkedBackbone, TopD
 from yolojax.models.yolov9.presets import PRESETS, Preset
 from yolojax.nn.arrays import variables
 from yolojax.nn.layers import Block
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 from yolojax.objects import Objects
 
 

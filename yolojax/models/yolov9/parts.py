@@ -10,7 +10,7 @@ from yolojax.models.yolov9.blocks import Elan, PoolPyramid, strided_conv
 from yolojax.models.yolov9.presets import Preset
 from yolojax.nn import ops
 from yolojax.nn.layers import Block, projection
-from yolojax.nn.maps import Map
+from yolojax.nn.ops import Map
 
 
 class Backbone(Block):

@@ -1,4 +1,4 @@
-"""Convolution, rearranged for the CPU.
+"""Convolution of NHWC maps with HWIO kernels, and its rearrangement for the CPU.
 
 XLA's forward convolution runs near the processor's peak there, unless it has only an image's three channels. Its kernel
 gradient, and its input gradient at stride 2, are three to eight times slower. Here the first is matrix products, and
@@ -10,14 +10,38 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from yolojax.nn.maps import Map, Padding, Strides, plain_convolution
+from yolojax.base import devices
 
+Map = Float[Array, "_n _h _w _c"]
+Strides = tuple[int, int]
+Padding = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
 Kernel = Float[Array, "_rows _columns _i _o"]
 BLOCK = 4  # pixels of an image's row that are taken as one
 _stored = jax.lax.optimization_barrier  # a loop that is fused across a reshape is not vectorised
 
 
-def convolve(x: Map, kernel: Kernel, stride: int) -> Map:
+def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: int = 1) -> Map:
+    """Padded by k // 2 on all four sides, which is not XLA's SAME at stride 2."""
+    kernel = block_diagonal(kernel, groups).astype(x.dtype)
+    if devices.platform() == "cpu":
+        return _on_cpu(x, kernel, stride)
+    return plain_convolution(x, kernel, (stride, stride), ((kernel.shape[0] // 2,) * 2,) * 2)
+
+
+def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array, "k k _all o"]:
+    """A grouped kernel as a dense one. Groups here are narrow, and their backward pass is slower than this."""
+    if groups == 1:
+        return kernel
+    inputs, outputs = kernel.shape[2:]
+    same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
+    return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
+
+
+def plain_convolution(x: Map, kernel: Float[Array, "_rows _columns _i _o"], strides: Strides, padding: Padding) -> Map:
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+def _on_cpu(x: Map, kernel: Kernel, stride: int) -> Map:
     size, _, inputs, _ = kernel.shape
     if size == 1:
         x = x[:, ::stride, ::stride]
