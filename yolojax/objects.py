@@ -1,7 +1,7 @@
 """What is in an image: the objects that are labelled, and those that a detector found."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -31,3 +31,12 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> Self:
+        """The detections that a mask, indices, a slice or one index choose, such as `found[found.scores > 0.8]`.
+
+        Every field that is an array has a row for each box, and is selected from. One index gives a set of one.
+        """
+        chosen = [rows] if isinstance(rows, int | np.integer) else rows
+        arrays = {name: value[chosen] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays)

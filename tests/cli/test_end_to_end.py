@@ -13,7 +13,7 @@ import pytest
 from tests.support import finish, metrics, start, yolojax
 from yolojax import load
 from yolojax.data.sources import open_data
-from yolojax.metrics.scores import quick_score
+from yolojax.metrics.scores import score
 
 
 def test_evaluate_gives_pycocotools_twelve_numbers(shared, tmp_path):
@@ -88,4 +88,4 @@ def test_trimmed_images_of_mixed_shapes_stream_in_order_and_score_as_well(shared
     trimmed, square = (load(shared / "weights/yolov8n-coco.pt", size=size, score=0.1) for size in (640, "640x640"))
     pictures = [sample.picture for sample in part.samples]
     assert len({trimmed._fitted(picture)[1][0].size for picture in pictures}) > 2
-    assert quick_score(part, trimmed(pictures))["ap"] > quick_score(part, square(pictures))["ap"] - 0.03 > 0.2
+    assert score(part, trimmed(pictures))["ap"] > score(part, square(pictures))["ap"] - 0.03 > 0.2

@@ -168,6 +168,6 @@ def test_top1_and_top5():
 
 
 def test_scoring_and_plotting_leave_jax_unimported():
-    modules = ["metrics.table", "metrics.results", "metrics.rescore", "plots.report", "plots.curves"]
+    modules = ["metrics.results_file", "metrics.rescore", "plots.report", "plots.curves"]
     program = f"import sys, {', '.join(f'yolojax.{name}' for name in modules)}; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -12,7 +12,7 @@ from yolojax.data import shapes
 from yolojax.data.loader import Loader
 from yolojax.data.tiles import Tiles
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.metrics.scores import quick_score
+from yolojax.metrics.scores import score
 from yolojax.models.family import ModelSpec
 from yolojax.models.registry import build
 from yolojax.models.yolov7 import presets as yolov7
@@ -62,6 +62,6 @@ def test_a_small_network_learns_the_shapes(model, monkeypatch):
     trained = folded(with_arrays(network, packing.unpack(jax.device_get(state.average))))
     unseen = replace(unseen, samples=unseen.samples[:64])
     (found,) = Engine(trained).detect_all(Tiles(unseen, config.size, True), Thresholds.for_evaluation(trained, unseen))
-    scores = quick_score(unseen, found)
+    scores = score(unseen, found)
     assert scores["ap50"] > 0.9
     assert scores["ap"] > 0.65

@@ -13,7 +13,6 @@ from yolojax.data.dataset import Dataset
 from yolojax.data.tiles import Tiles
 from yolojax.inference.detector import Detector
 from yolojax.inference.engine import Thresholds
-from yolojax.metrics.matching import select
 from yolojax.objects import Detections
 
 
@@ -41,7 +40,7 @@ def detect_dataset(
     tiles = tiles.for_detection(network.stride if detector.spec.trims_padding else None)
 
     def relabelled(found: Detections) -> Detections:
-        return select(replace(found, labels=index[found.labels]), index[found.labels] >= 0)
+        return replace(found, labels=index[found.labels])[index[found.labels] >= 0]
 
     found, predicted = (
         list(map(relabelled, each)) for each in detector.engine.detect_all(tiles, evaluation, prediction)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.metrics.breakdown import KINDS, error_breakdown, mean_shares
-from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, overlaps, select, voc_outcomes
+from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, overlaps, voc_outcomes
 from yolojax.metrics.precision import Curve, class_curves, pooled
 from yolojax.objects import Detections
 
@@ -86,7 +86,7 @@ def analyse(dataset: Dataset, found: Sequence[Detections], predicted: Sequence[D
     sweep = _sweep(pooled(predicted).scores, np.concatenate(judged), int(dataset.object_counts().sum()))
     threshold = sweep.best()["threshold"]
     pairs = [
-        _label_pairs(sample, select(each, (each.scores > threshold) & (outcome != IGNORED)))
+        _label_pairs(sample, each[(each.scores > threshold) & (outcome != IGNORED)])
         for sample, each, outcome in zip(dataset.samples, predicted, judged, strict=True)
     ]
     confusion = np.zeros((len(dataset.classes) + 1,) * 2, int)

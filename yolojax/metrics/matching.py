@@ -11,12 +11,8 @@ MIN_IOU = 0.5
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
 
 
-def select(found: Detections, rows: Int[np.ndarray, "_"] | Bool[np.ndarray, "_"]) -> Detections:
-    return Detections(found.boxes[rows], found.scores[rows], found.labels[rows])
-
-
 def best_first(found: Detections) -> Detections:
-    return select(found, np.argsort(-found.scores, kind="stable"))
+    return found[np.argsort(-found.scores, kind="stable")]
 
 
 def areas(boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n"]:

@@ -17,7 +17,7 @@ from yolojax.base.outputs import write_whole
 from yolojax.data.dataset import Dataset
 from yolojax.metrics.category_ids import labels_of
 from yolojax.metrics.coco import corner_and_size
-from yolojax.metrics.matching import best_first, select
+from yolojax.metrics.matching import best_first
 from yolojax.metrics.precision import rows_by_value
 from yolojax.objects import Detections
 
@@ -55,7 +55,7 @@ class Results(NamedTuple):
         everything = Detections(boxes, scores, np.array([entry.category_id for entry in self.entries], int))
         rows = rows_by_value(np.array([index_of[str(entry.image_id)] for entry in self.entries], int), len(dataset))
         labels, notes = labels_of(everything, rows, dataset, self.path, our_own=self.split is not None)
-        return [best_first(select(Detections(boxes, scores, labels), own)) for own in rows], notes
+        return [best_first(Detections(boxes, scores, labels)[own]) for own in rows], notes
 
 
 def read_results(path: epath.PathLike) -> Results:

@@ -8,7 +8,6 @@ from etils import epath
 from yolojax.base.outputs import Output, json_output, write_json
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.metrics.analysis import Analysis
-from yolojax.metrics.matching import select
 from yolojax.objects import Detections
 from yolojax.plots.charts import breakdown_chart, confusion_chart, f1_chart, precision_recall_chart
 from yolojax.plots.draw import CELL_SIDE, Image, draw, resized, save_image, sheet
@@ -47,7 +46,7 @@ def _worst_sheet(dataset: Dataset, found: Sequence[Detections], analysis: Analys
     images, captions = [], []
     for mistakes in analysis.worst:
         each = found[mistakes.index]
-        images += _truth_and_found(dataset.samples[mistakes.index], select(each, each.scores > threshold), dataset)
+        images += _truth_and_found(dataset.samples[mistakes.index], each[each.scores > threshold], dataset)
         captions += [f"Labels: {mistakes.image}", f"Detections: {mistakes.missed} missed, {mistakes.false} false"]
     return sheet(images, captions, columns=4)
 

@@ -10,8 +10,7 @@ from etils import epath
 from yolojax.base import devices
 from yolojax.data.tiles import Tiles
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.metrics.matching import select
-from yolojax.metrics.scores import classification_score, quick_score
+from yolojax.metrics.scores import classification_score, score
 from yolojax.objects import Detections
 from yolojax.plots.draw import draw, save_image, sheet
 from yolojax.training import cluster
@@ -44,7 +43,8 @@ class Validation:
         self._engine = self._engine or Engine(network, self.precision)
         self._engine.load(network)
         self.found = self._from_all_hosts(self._engine.detect_all(self.tiles, thresholds)[0], thresholds.limit)
-        return dict((classification_score if network.classifies else quick_score)(self.dataset, self.found))
+        scores = (classification_score if network.classifies else score)(self.dataset, self.found)
+        return {key: scores[key] for key in ("ap", "ap50", "top1", "top5") if key in scores}
 
     def _from_all_hosts(self, own: list[Detections], limit: int) -> list[Detections]:
         hosts = jax.process_count()
@@ -59,7 +59,7 @@ class Validation:
         """The latest detections on the first few images."""
         pictures = []
         for sample, found in zip(self.dataset.samples[:SHOWN], self.found, strict=False):
-            sure = select(found, found.scores > self.network.prediction_score)
+            sure = found[found.scores > self.network.prediction_score]
             image = sample.picture.read(at_least=(320, 320))
             boxes = sure.boxes * (image.shape[0] / sample.height)
             pictures.append(draw(image, boxes, sure.labels, self.dataset.classes, sure.scores, min_side=256))
