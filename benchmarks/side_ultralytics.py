@@ -1,9 +1,11 @@
 """Ultralytics' side of the comparison, through its documented interface, offline: as it comes, or at its best."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -15,36 +17,36 @@ from job import CORES, Figures, host_cost, one_at_a_time, peer_memory, seconds, 
 
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(Path.cwd())}
 
-import matplotlib
 import torch
 from ultralytics import YOLO
 from ultralytics.utils import USER_CONFIG_DIR
 
 NAMES = {"yolov8-n": "yolov8n", "gelan-t": "yolov9t", "gelan-c": "yolov9c"}
 ON_GPU = torch.cuda.is_available()
+FONT = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
 
 
 def model_for(job: SimpleNamespace, source: str) -> YOLO:
-    shutil.copy(
-        Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), USER_CONFIG_DIR / "Arial.ttf"
-    )  # no download
+    shutil.copy(FONT, USER_CONFIG_DIR / "Arial.ttf")  # or it would download one
     model = YOLO(source)
     if job.variant == "best":  # by default it leaves a core unused
         for event in ("on_train_start", "on_val_start", "on_predict_start"):
             model.add_callback(event, lambda _: torch.set_num_threads(CORES))
+        # Its own `channels_last` is ignored when training on a CPU.
+        model.add_callback("on_train_start", lambda trainer: trainer.model.to(memory_format=torch.channels_last))
     return model
 
 
 def training_options(job: SimpleNamespace) -> dict[str, Any]:
     options = {"data": f"{job.data}/data.yaml", "imgsz": job.size, "batch": job.batch, "epochs": job.epochs}
-    options |= {"close_mosaic": 0, "val": False, "plots": False, "project": str(Path.cwd())}
+    options |= {"val": False, "plots": False, "project": str(Path.cwd())}
     if job.variant == "best":
         options |= {"cache": "ram", "workers": CORES, "deterministic": False, "channels_last": True}
         options |= {"amp": "bf16", "compile": True} if ON_GPU else {}
     return options
 
 
-def train(job: SimpleNamespace) -> Figures:
+def epoch_seconds(model: YOLO, options: dict[str, Any]) -> list[float]:
     stamps = []
 
     def stamp(_trainer: Any) -> None:
@@ -52,11 +54,22 @@ def train(job: SimpleNamespace) -> Figures:
             torch.cuda.synchronize()
         stamps.append(time.perf_counter())
 
-    model = model_for(job, f"{NAMES[job.model]}.yaml")
     model.add_callback("on_train_epoch_start", stamp)
     model.add_callback("on_train_epoch_end", stamp)
-    model.train(**training_options(job))
-    return steady(job, [end - start for start, end in zip(stamps[::2], stamps[1::2], strict=True)]) | peer_memory()
+    model.train(**options)
+    return [end - start for start, end in zip(stamps[::2], stamps[1::2], strict=True)]
+
+
+def train(job: SimpleNamespace) -> Figures:
+    model = model_for(job, f"{NAMES[job.model]}.yaml")
+    return steady(job, epoch_seconds(model, training_options(job) | {"close_mosaic": 0})) | peer_memory()
+
+
+def fit(job: SimpleNamespace) -> Figures:
+    """A whole run with `job.recipe`, from `job.weights` or from scratch, which leaves run/weights/last.pt."""
+    model = model_for(job, job.weights or f"{NAMES[job.model]}.yaml")
+    epochs = epoch_seconds(model, training_options(job) | {"name": "run", "seed": job.seed} | job.recipe)
+    return {"epoch_seconds": statistics.mean(epochs[1:] or epochs)}
 
 
 def inference_options(job: SimpleNamespace) -> dict[str, Any]:
@@ -94,9 +107,9 @@ def feed(job: SimpleNamespace) -> Figures:
     model = model_for(job, f"{NAMES[job.model]}.yaml")
     model.add_callback("on_train_epoch_start", drain)
     with contextlib.suppress(InterruptedError):
-        model.train(**training_options(job) | {"workers": 0})
+        model.train(**training_options(job) | {"close_mosaic": 0, "workers": 0})
     return figures
 
 
 if __name__ == "__main__":
-    serve(train, evaluate, evaluate_once, predict, feed)
+    serve(train, fit, evaluate, evaluate_once, predict, feed)
