@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accuracy_runs import OURS, PEER, Cost, Point, Run, curve, overall, ratio, search
 from accuracy_sets import Benchmark
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 UNITS = {"seconds": "seconds, whole process", "images": "images seen"}
 NOTES = """\
@@ -113,9 +114,12 @@ def plot(runs: Sequence[Run], sets: Mapping[str, Benchmark], file: Path) -> None
                     estimated = unit == "seconds" and any(point.estimated for point in known)
                     costs, aps = [getattr(point, unit) for point in known], [point.ap for point in known]
                     style = f"C{index}o{'--' if estimated else '-'}"
-                    axes.semilogx(costs, aps, style, label=side + " (estimated)" * estimated)
+                    axes.plot(costs, aps, style, label=side + " (estimated)" * estimated)
             if each.recipes:
                 axes.axhline(each.target, color="grey", linestyle=":", label="target")
                 axes.legend(loc="lower right")
-            axes.set(title=each.name, xlabel=meaning, ylabel="AP")
+            axes.set(title=each.name, xlabel=meaning, ylabel="AP", xscale="log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.tick_params(which="minor", labelbottom=False)
     figure.savefig(file, dpi=100)
