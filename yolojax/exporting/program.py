@@ -29,7 +29,7 @@ class Program:
     def propose(self, image: Float[Array, "h w 3"]) -> Outputs:
         """For one image in RGB 0..255. Each format adds the batch axis, so no network meets one of unknown length."""
         network = jax.tree.map(jnp.asarray, self.network)
-        with devices.writing_for("gpu"):  # plain convolutions, which every runtime has its own way with
+        with devices.writing_for("export"):  # plain convolutions, which every runtime has its own way with
             boxes, scores = network.decode(network(image[None]))
         return {"boxes": boxes[0], "scores": scores[0]}
 

@@ -1,8 +1,8 @@
 """Convolution of NHWC maps with HWIO kernels, and its rearrangement for the CPU.
 
-XLA's forward convolution runs near the processor's peak there, unless it has only an image's three channels. Its kernel
-gradient, and its input gradient at stride 2, are three to eight times slower. Here the first is matrix products, and
-the second has stride 1.
+XLA's forward convolution runs near the processor's peak there, unless it has groups or only an image's three channels.
+Its kernel gradient, and its input gradient at stride 2, are three to eight times slower. Here the first is matrix
+products, and the second has stride 1.
 """
 
 import jax
@@ -13,62 +13,84 @@ from jaxtyping import Array, Float
 from yolojax.base import devices
 
 Map = Float[Array, "_n _h _w _c"]
-Strides = tuple[int, int]
-Padding = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
 Kernel = Float[Array, "_rows _columns _i _o"]
+Pair = tuple[int, ...]  # for rows and for columns
+Padding = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
+LAYOUT = ("NHWC", "HWIO", "NHWC")
+FEW_GROUPS = 4  # up to here a dense kernel, zeros and all, trains faster than a grouped one
 BLOCK = 4  # pixels of an image's row that are taken as one
 _stored = jax.lax.optimization_barrier  # a loop that is fused across a reshape is not vectorised
 
 
 def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: int = 1) -> Map:
-    """Padded by k // 2 on all four sides, which is not XLA's SAME at stride 2."""
-    kernel = block_diagonal(kernel, groups).astype(x.dtype)
-    if devices.platform() == "cpu":
-        return _on_cpu(x, kernel, stride)
-    return plain_convolution(x, kernel, (stride, stride), ((kernel.shape[0] // 2,) * 2,) * 2)
+    """Cross-correlate `x` with `kernel`, in the dtype of `x`. A side of n pixels becomes ⌈n / stride⌉.
 
-
-def block_diagonal(kernel: Float[Array, "k k i o"], groups: int) -> Float[Array, "k k _all o"]:
-    """A grouped kernel as a dense one. Groups here are narrow, and their backward pass is slower than this."""
-    if groups == 1:
-        return kernel
+    (k - 1) // 2 zeros go before each side and k // 2 after it, which is not XLA's SAME at stride 2. Input and output
+    channels are cut into `groups` contiguous blocks, and each block of outputs sees only its own `i` inputs.
+    """
     inputs, outputs = kernel.shape[2:]
-    same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
-    return jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None]
+    if 1 < groups <= FEW_GROUPS and devices.platform() != "export":
+        same_group = jnp.arange(inputs * groups)[:, None] // inputs == jnp.arange(outputs)[None] // (outputs // groups)
+        kernel, groups = jnp.tile(kernel, (1, 1, groups, 1)) * same_group[None, None], 1
+    kernel, padding = kernel.astype(x.dtype), padding_for(x, kernel.shape[:2], stride)
+    if devices.platform() == "cpu":
+        return _on_cpu(x, kernel, stride, padding, groups)
+    return _plain(x, kernel, (stride, stride), padding, groups)
 
 
-def plain_convolution(x: Map, kernel: Float[Array, "_rows _columns _i _o"], strides: Strides, padding: Padding) -> Map:
-    return jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+def padding_for(x: Map, window: Pair, stride: int) -> Padding:
+    """The rule of `convolve`. It stays symmetric, which cuDNN needs, if no window would reach the further pixel."""
+    return tuple(((k - 1) // 2, (k - bool((n - 1) % stride)) // 2) for n, k in zip(x.shape[1:3], window, strict=True))
 
 
-def _on_cpu(x: Map, kernel: Kernel, stride: int) -> Map:
-    size, _, inputs, _ = kernel.shape
+def taps(x: Map, window: Pair, strides: Pair, padding: Padding, fill: float = 0) -> list[Map]:
+    """For each place in the window, row by row, what every output sees there."""
+    x = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
+    ends = np.subtract(x.shape, (1, *window, 1)) + 1
+    return [jax.lax.slice(x, at, ends + at, (1, *strides, 1)) for at in np.ndindex(1, *window, 1)]
+
+
+def _plain(x: Map, kernel: Kernel, strides: Pair, padding: Padding, groups: int = 1) -> Map:
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, LAYOUT, groups)
+
+
+def _on_cpu(x: Map, kernel: Kernel, stride: int, padding: Padding, groups: int = 1) -> Map:
+    size, _, inputs, outputs = kernel.shape
+    if groups > 1 and inputs == 1:  # depthwise: shifted multiply-adds
+        seen = taps(jnp.repeat(x, outputs // groups, axis=3), (size, size), (stride, stride), padding)
+        weights = kernel.astype(jnp.float32).reshape(-1, 1, 1, 1, outputs)
+        return _stored(jnp.asarray(sum(map(jnp.multiply, seen, weights)), x.dtype))
+    if groups > 1:
+        by_group = [jnp.moveaxis(whole.reshape(*whole.shape[:3], groups, -1), 3, 0) for whole in (x, kernel)]
+        y = jax.lax.map(lambda group: _on_cpu(group[0], group[1], stride, padding), by_group)
+        return jnp.moveaxis(y, 0, 3).reshape(*y.shape[1:4], outputs)
     if size == 1:
         x = x[:, ::stride, ::stride]
         return (x.reshape(-1, inputs) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
-    if inputs == 3 and x.shape[2] % BLOCK == 0:
-        return _in_blocks(x, kernel, stride)
-    return _convolution(x, kernel, (stride, stride), ((size // 2,) * 2,) * 2)
+    if inputs == 3 and x.shape[2] % BLOCK == BLOCK % stride == 0:
+        return _in_blocks(x, kernel, stride, padding)
+    return _convolution(x, kernel, (stride, stride), padding)
 
 
-def _in_blocks(x: Map, kernel: Kernel, stride: int) -> Map:
+def _in_blocks(x: Map, kernel: Kernel, stride: int, padding: Padding) -> Map:
     """Neighbouring pixels become channels, on both sides, which needs no copy. The kernel gains zeros."""
-    (n, h, w, _), (size, _, _, outputs) = x.shape, kernel.shape
-    reach = size // 2
-    before, after = -(-reach // BLOCK), (BLOCK - stride + reach) // BLOCK
+    (n, h, w, _), (size, _, _, outputs), (left, _) = x.shape, kernel.shape, padding[1]
+    before, after = -(-left // BLOCK), (BLOCK - stride + size // 2) // BLOCK
     columns = (before + 1 + after) * BLOCK
-    starts = range(before * BLOCK - reach, (before + 1) * BLOCK - reach, stride)
+    starts = range(before * BLOCK - left, (before + 1) * BLOCK - left, stride)
     placed = [jnp.pad(kernel, [(0, 0), (start, columns - size - start), (0, 0), (0, 0)]) for start in starts]
     wide = jnp.concatenate(placed, axis=-1).reshape(size, columns // BLOCK, -1, len(starts) * outputs)
-    blocks = _stored(x).reshape(n, h, w // BLOCK, -1)
-    y = _convolution(blocks, wide, (stride, 1), ((reach, reach), (before, after)))
+    y = _convolution(_stored(x).reshape(n, h, w // BLOCK, -1), wide, (stride, 1), (padding[0], (before, after)))
     return y.reshape(n, -1, w // stride, outputs)
 
 
-def _gradients(strides: Strides, padding: Padding, saved: tuple[Map, Kernel], dy: Map) -> tuple[Map, Kernel]:
+def _gradients(strides: Pair, padding: Padding, saved: tuple[Map, Kernel], dy: Map) -> tuple[Map, Kernel]:
     x, kernel = saved
-    by_shifts = strides == (1, 1)
-    d_kernel = _by_shifts(x, dy, kernel, padding) if by_shifts else _by_taps(x, dy, kernel, strides, padding)
+    if strides == (1, 1):
+        d_kernel = _by_shifts(x, dy, kernel, padding)
+    else:
+        seen, flat = taps(x, kernel.shape[:2], strides, padding), dy.reshape(-1, dy.shape[3])
+        d_kernel = jnp.stack([tap.reshape(-1, x.shape[3]).T @ flat for tap in seen]).reshape(kernel.shape)
     return _input_gradient(x, dy, kernel, strides, padding), d_kernel
 
 
@@ -85,26 +107,23 @@ def _by_shifts(x: Map, dy: Map, kernel: Kernel, padding: Padding) -> Kernel:
     return product.reshape(columns, inputs, rows, outputs).transpose(2, 0, 1, 3)
 
 
-def _by_taps(x: Map, dy: Map, kernel: Kernel, strides: Strides, padding: Padding) -> Kernel:
-    padded, (_, h, w, outputs) = jnp.pad(x, [(0, 0), *padding, (0, 0)]), dy.shape
-    taps = (padded[:, i :: strides[0], j :: strides[1]][:, :h, :w] for i, j in np.ndindex(kernel.shape[:2]))
-    return jnp.stack([tap.reshape(-1, x.shape[3]).T @ dy.reshape(-1, outputs) for tap in taps]).reshape(kernel.shape)
-
-
-def _input_gradient(x: Map, dy: Map, kernel: Kernel, strides: Strides, padding: Padding) -> Map:
+def _input_gradient(x: Map, dy: Map, kernel: Kernel, strides: Pair, padding: Padding) -> Map:
     """The pixels at one offset from the stride's grid all meet the same taps, so each offset is one convolution."""
-    (n, h, w, c), cells = x.shape, dy.shape[1:3]
+    (n, h, w, c), (_, down, across, _) = x.shape, dy.shape
 
-    def at(offsets: tuple[int, ...]) -> Map:
+    def at(offsets: Pair) -> Map:
         lead, first = np.divmod(np.add(offsets, [before for before, _ in padding]), strides)
-        taps = kernel[first[0] :: strides[0], first[1] :: strides[1]][::-1, ::-1].swapaxes(2, 3)
-        pads = tuple((count - 1 - after, after) for count, after in zip(taps.shape, lead.tolist(), strict=False))
-        return plain_convolution(dy, taps, (1, 1), pads)
+        met = kernel[first[0] :: strides[0], first[1] :: strides[1]][::-1, ::-1].swapaxes(2, 3)
+        # Cropped afterwards, since XLA's CPU convolution can be wrong where its padding is negative.
+        pads = tuple((max(k - 1 - after, 0), after) for k, after in zip(met.shape, lead.tolist(), strict=False))
+        return (
+            _plain(dy, met, (1, 1), pads)[:, -down:, -across:] if met.size else jnp.zeros((n, down, across, c), x.dtype)
+        )
 
     parts = list(map(at, np.ndindex(strides)))
     rows = [jnp.concatenate(parts[start : start + strides[1]], axis=3) for start in range(0, len(parts), strides[1])]
-    return _stored(jnp.stack(rows, axis=2)).reshape(n, cells[0] * strides[0], -1, c)[:, :h, :w]
+    return _stored(jnp.stack(rows, axis=2)).reshape(n, down * strides[0], -1, c)[:, :h, :w]
 
 
-_convolution = jax.custom_vjp(plain_convolution, nondiff_argnums=(2, 3))
-_convolution.defvjp(lambda x, kernel, *layout: (plain_convolution(x, kernel, *layout), (x, kernel)), _gradients)
+_convolution = jax.custom_vjp(lambda *arguments: _plain(*arguments), nondiff_argnums=(2, 3))
+_convolution.defvjp(lambda x, kernel, *layout: (_plain(x, kernel, *layout), (x, kernel)), _gradients)

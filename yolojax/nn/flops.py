@@ -5,30 +5,29 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax.extend import core
 
-from yolojax.models.family import Network, Size
-from yolojax.nn.arrays import arrays_of, with_arrays
+from yolojax.base import devices
 
 
-def forward_flops(network: Network, size: Size) -> int:
+def forward_flops(network: nnx.Module, size: tuple[int, int]) -> int:
     """For one image."""
-    image = jax.ShapeDtypeStruct((1, *size, 3), jnp.float32)
-    traced = jax.make_jaxpr(lambda arrays, x: with_arrays(network, arrays)(x))(arrays_of(network), image)
+    with devices.writing_for("export"):  # where no convolution is rearranged
+        traced = jax.make_jaxpr(lambda own, x: own(x))(network, jax.ShapeDtypeStruct((1, *size, 3), jnp.float32))
     return sum(map(_flops, traced.jaxpr.eqns))
 
 
-def training_flops(network: Network, size: Size) -> int:
+def training_flops(network: nnx.Module, size: tuple[int, int]) -> int:
     """For one image: forward, and the two gradients."""
     return 3 * forward_flops(network, size)
 
 
 def _flops(equation: core.JaxprEqn) -> int:
-    """A convolution is counted by its logical kernel, whatever it is rewritten to for speed."""
     operands: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
-    if equation.params.get("name") == "convolve":
-        *_, kernel, result = operands
-        return 2 * result.size * math.prod(kernel.shape[:3])
+    if equation.primitive.name == "conv_general_dilated":
+        summed = math.prod(operands[1].shape[axis] for axis in equation.params["dimension_numbers"].rhs_spec[1:])
+        return 2 * operands[-1].size * summed // math.prod(equation.params["lhs_dilation"])
     if equation.primitive.name == "dot_general":
         (summed_axes, _), _ = equation.params["dimension_numbers"]
         return 2 * operands[-1].size * math.prod(operands[0].shape[axis] for axis in summed_axes)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from yolojax.base.errors import UserError
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation, affine, normalise
 from yolojax.nn.ops import Map
@@ -48,6 +49,11 @@ class Norm(NamedTuple):
 
 
 class BatchNorm(Block):
+    """activation(scale · (x - mean) / √(var + epsilon) + bias), for each of `width` channels (arXiv 1502.03167).
+
+    It starts on its running statistics. After `train()` it uses each batch's, and moves the running ones towards them.
+    """
+
     def __init__(self, width: int, constants: Norm) -> None:
         self.epsilon, self.momentum = constants
         self.use_running_average = True
@@ -66,9 +72,17 @@ class BatchNorm(Block):
             running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
         return y
 
+    def set_view(self, use_running_average: bool | None = None) -> None:
+        """Called by `nnx.view`."""
+        if use_running_average is not None:
+            self.use_running_average = use_running_average
+
 
 class Conv(Block):
-    """Convolution, batch norm, activation. With `norm=None` it has a bias instead."""
+    """A `size`×`size` convolution from `inputs` to `outputs` channels, then batch norm, then `activation`.
+
+    `stride`, `groups` and padding are as in `ops.convolve`. With `norm=None` a bias takes the place of batch norm.
+    """
 
     def __init__(
         self,
@@ -81,6 +95,8 @@ class Conv(Block):
         activation: Activation = ops.silu,
         norm: Norm | None = Norm(),  # noqa: B008
     ) -> None:
+        if inputs % groups or outputs % groups:
+            raise UserError(f"a convolution from {inputs} to {outputs} channels cannot have {groups} equal groups")
         self.stride, self.groups, self.activation = stride, groups, activation
         self.kernel = parameter(size, size, inputs // groups, outputs)
         self.norm: Any = nnx.data(BatchNorm(outputs, norm) if norm else None)
@@ -105,7 +121,7 @@ class Conv(Block):
     def fold(self) -> None:
         if (norm := self.norm) is not None:
             gain = norm.scale.get_value() / np.sqrt(norm.var.get_value() + norm.epsilon)
-            self.kernel = nnx.Param(self.kernel.get_value() * gain)
+            self.kernel = nnx.Param(self.kernel.get_value() * gain[None, None, None])
             self.bias = nnx.Param(norm.bias.get_value() - gain * norm.mean.get_value())
             self.norm = nnx.data(None)
 
@@ -116,15 +132,17 @@ def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
 
 
 def together(convs: Sequence[Conv], x: Map) -> list[Map]:
-    """Apply ungrouped convolutions that differ only in width as one wider convolution, which reads `x` once."""
+    """Apply each convolution to `x`. Ungrouped ones that differ only in width run as one, which reads `x` once."""
+    if any(conv.groups > 1 for conv in convs) or len({(conv.kernel.shape[0], conv.stride) for conv in convs}) > 1:
+        return [conv(x) for conv in convs]
     kernels = [conv.kernel.get_value() for conv in convs]
-    joined = _convolve(x, jnp.concatenate(kernels, axis=-1), convs[0].stride, convs[0].groups)
+    joined = _convolve(x, jnp.concatenate(kernels, axis=-1), convs[0].stride, 1)
     parts = jnp.split(joined, np.cumsum([kernel.shape[-1] for kernel in kernels])[:-1], axis=-1)
     return [conv.finish(part) for conv, part in zip(convs, parts, strict=True)]
 
 
 class RepConv(Block):
-    """SiLU of the sum of a 3×3 and a 1×1 branch, which fold into one 3×3 convolution."""
+    """SiLU of the sum of a 3×3 and a 1×1 branch, each with batch norm, which fold into one (arXiv 2101.03697)."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         self.wide = Conv(inputs, outputs, 3, activation=ops.linear)

@@ -7,10 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from yolojax.nn.convolution import Map as Map
-from yolojax.nn.convolution import convolve as convolve
-
-Window = tuple[int, int]
+from yolojax.nn.convolution import Map, convolve, padding_for, taps  # noqa: F401 (convolve is public here)
 
 
 @jax.custom_jvp
@@ -25,11 +22,11 @@ add_bias.defjvps(lambda dx, y, x, bias: dx, lambda db, y, x, bias: jnp.broadcast
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def max_pool(x: Map, size: int = 2, stride: int = 2) -> Map:
-    """Odd windows are padded by size // 2 with -inf; even ones are not padded.
+    """The largest value in each `size`×`size` window. Sides are padded as in `convolve`, but with -inf.
 
-    Of equal values the first gets the gradient, as in PyTorch.
+    So a window of 2 at stride 1 looks right and down, as in Darknet. Of equal values the first gets the gradient.
     """
-    padding = _padding((size, size))
+    padding = (0, 0), *padding_for(x, (size, size), stride), (0, 0)
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), padding)
 
 
@@ -38,25 +35,14 @@ def _slope(size: int, stride: int, primals: tuple[Map], tangents: tuple[Map]) ->
     """Keeps one byte an output. XLA's own gradient searches the input again, and scatters."""
     (x,), (dx,) = primals, tangents
     for window in [(1, size), (size, 1)] if stride == 1 else [(size, size)]:
-        x, *others = _taps(x, window, stride, -jnp.inf)
-        winner = jnp.zeros(x.shape, jnp.int8)
+        layout = window, (stride, stride), padding_for(x, window, stride)
+        x, *others = taps(x, *layout, fill=-jnp.inf)
+        winner = jnp.zeros(x.shape, np.min_scalar_type(-1 - len(others)))
         for index, tap in enumerate(others, start=1):
             x, winner = jnp.maximum(x, tap), jnp.where(tap > x, index, winner)
         winner = jax.lax.optimization_barrier(winner)
-        shares = (jnp.where(winner == index, tap, 0) for index, tap in enumerate(_taps(dx, window, stride, 0)))
-        dx = functools.reduce(jnp.add, shares)
+        dx = functools.reduce(jnp.add, (jnp.where(winner == i, tap, 0) for i, tap in enumerate(taps(dx, *layout))))
     return x, dx
-
-
-def _padding(window: Window) -> list[tuple[int, int]]:
-    return [(side % 2 * (side // 2),) * 2 for side in (1, *window, 1)]
-
-
-def _taps(x: Map, window: Window, stride: int, fill: float) -> list[Map]:
-    """For each place in the window, row by row, what every output sees there."""
-    x = jnp.pad(x, _padding(window), constant_values=fill)
-    ends = np.subtract(x.shape, (1, *window, 1)) + 1
-    return [jax.lax.slice(x, at, ends + at, (1, stride, stride, 1)) for at in np.ndindex(1, *window, 1)]
 
 
 def upsample(x: Map, factor: int = 2) -> Map:
