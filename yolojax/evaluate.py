@@ -31,8 +31,7 @@ def main(
     from yolojax.cli.tables import analysis_lines, class_table, headline
     from yolojax.data.sources import open_data, open_labels
     from yolojax.metrics.analysis import analyse
-    from yolojax.metrics.rescore import rescore
-    from yolojax.metrics.results_file import read_results, write_results
+    from yolojax.metrics.results_file import read_results, rescore, write_results
     from yolojax.metrics.scores import classification_score, score
     from yolojax.plots.report import report_outputs, write_report
 

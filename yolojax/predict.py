@@ -29,7 +29,7 @@ def main(
     from yolojax.inference.inputs import find_sources
     from yolojax.inference.pipeline import predict
     from yolojax.inference.writers import Destinations, refuse_overwriting
-    from yolojax.metrics.limits import USUAL_LIMIT
+    from yolojax.metrics.scores import USUAL_LIMIT
 
     found, wanted = find_sources(sources, skip_bad), Destinations(out, json_file, labels, not no_draw, show)
     refuse_overwriting(wanted, found, weights)

@@ -20,7 +20,7 @@ def test_evaluate_gives_pycocotools_twelve_numbers(shared, tmp_path):
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    from yolojax.metrics.coco import NUMBERS
+    from yolojax.metrics.scores import NUMBERS
 
     truth, results = (shared / "data/coco-scoring" / name for name in ("ground_truth.json", "detections.json"))
     assert yolojax("evaluate", "--detections", results, "--data", truth, "--json", tmp_path / "scores.json") == 0

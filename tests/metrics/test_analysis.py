@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tests.metrics.scenes import dataset, detections, random_scenes, sample
-from yolojax.metrics.analysis import Mistakes, analyse
-from yolojax.metrics.rescore import rescore
-from yolojax.metrics.similar import similar_classes
+from yolojax.metrics.analysis import Mistakes, analyse, similar_classes
+from yolojax.metrics.matching import Comparison
+from yolojax.metrics.results_file import rescore
+from yolojax.metrics.scores import score
 
 
 def cell(place, shift=0):
@@ -34,6 +35,16 @@ def test_threshold_confusion_and_worst_images():
     assert analysis.confusion.tolist() == [[2, 0, 0], [1, 0, 1], [0, 1, 0]]
     assert analysis.worst == [Mistakes(1, "2.jpg", missed=2, false=2)]
     assert {"labelled": None, "detected": "b", "count": 1} in analysis.summary()["confusion"]
+
+
+def test_scores_and_analysis_can_share_a_comparison():
+    split, found = random_scenes(0, difficult=0.2)
+    compared, predicted = Comparison(split, found), [each[::2] for each in found]
+    assert score(split, compared) == score(split, found)
+    analysis = analyse(split, compared, predicted)
+    assert analysis.summary() == analyse(split, found, predicted).summary() != analyse(split, found).summary()
+    voc_aps = [row["voc_ap"] for row in score(split, compared)["per_class"].values()]
+    assert [curve.area() for curve in analysis.curves.values()] == voc_aps
 
 
 def test_a_threshold_never_splits_equal_scores():

@@ -1,19 +1,22 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rich.console import Console
 
-from tests.metrics.scenes import dataset, detections, random_scenes, sample
+from tests.metrics.scenes import SIDE, dataset, detections, random_scenes, sample
 from yolojax.cli.tables import class_table
 from yolojax.data.sources import open_labels
-from yolojax.metrics.coco import NUMBERS
+from yolojax.metrics.matching import Comparison
 from yolojax.metrics.results_file import read_results, write_results
-from yolojax.metrics.scores import classification_score, quick_score, score
+from yolojax.metrics.scores import NUMBERS, classification_score, score
+from yolojax.objects import Detections
 
 BOX = [10, 10, 50, 50]
 
@@ -27,13 +30,19 @@ class Oracle(COCOeval):
             annotation["ignore"] = annotation["iscrowd"] or annotation.get("difficult", False)
 
 
-def pycocotools_numbers(labels, results):
+def evaluated(labels, results, kind="bbox", **parameters):
     truth = COCO()
     truth.dataset = {"info": {}, **labels}
     truth.createIndex()
-    oracle = Oracle(truth, truth.loadRes(results), "bbox")
+    oracle = Oracle(truth, truth.loadRes(results), kind)
+    vars(oracle.params).update(parameters)
     oracle.evaluate()
     oracle.accumulate()
+    return oracle
+
+
+def pycocotools_numbers(labels, results, kind="bbox"):
+    oracle = evaluated(labels, results, kind)
     oracle.summarize()
     return {name: None if value < 0 else value for name, value in zip(NUMBERS, oracle.stats, strict=True)}
 
@@ -52,10 +61,15 @@ def as_coco(split):
         for row, (x1, y1, x2, y2) in enumerate(each.boxes.tolist())
     ]
     return {
-        "images": [{"id": each.id} for each in split.samples],
+        "images": [{"id": each.id, "height": SIDE, "width": SIDE} for each in split.samples],
         "categories": [{"id": category} for category in split.category_ids],
         "annotations": [{"id": number, **annotation} for number, annotation in enumerate(annotations, start=1)],
     }
+
+
+def as_results(split, found, folder):
+    write_results(folder / "found.json", split, found)
+    return json.loads((folder / "found.json").read_text())
 
 
 def plain_overlap(a, b, crowd):
@@ -99,11 +113,79 @@ def plain_voc(split, found, label):
 @pytest.mark.parametrize("seed", range(4))
 def test_coco_numbers_equal_pycocotools(seed, shape, tmp_path):
     split, found = random_scenes(seed, **shape)
-    write_results(tmp_path / "found.json", split, found)
-    expected = pycocotools_numbers(as_coco(split), json.loads((tmp_path / "found.json").read_text()))
+    expected = pycocotools_numbers(as_coco(split), as_results(split, found, tmp_path))
     scores = score(split, found)
     assert {name: scores[name] for name in NUMBERS} == pytest.approx(expected)
-    assert quick_score(split, found) == pytest.approx({"ap": expected["ap"], "ap50": expected["ap50"]})
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"),
+    [({"classes": 300}, None), ({"most_found": 200}, 20), ({"images": 3, "classes": 1, "most_objects": 250}, None)],
+)
+def test_each_class_equals_pycocotools_at_any_limit(shape, limit, tmp_path):
+    split, found = random_scenes(2, difficult=0.1, **{"most_found": 150} | shape)
+    scores = score(split, found, limit)
+    assert (scores["coco_limit"] > 100) == ("most_objects" in shape)
+    oracle = evaluated(as_coco(split), as_results(split, found, tmp_path), maxDets=[scores["coco_limit"]])
+    by_iou = oracle.eval["precision"][..., 0, 0].mean(axis=1)
+    for row, expected in zip(scores["per_class"].values(), by_iou.T, strict=True):
+        assert (row["ap"], row["ap50"]) == pytest.approx(
+            (expected.mean(), expected[0]) if row["objects"] else (None, None)
+        )
+
+
+def test_the_order_of_an_images_detections_does_not_matter():
+    split, found = random_scenes(0)
+    distinct = [replace(each, scores=each.scores - 1e-5 * np.arange(len(each))) for each in found]
+    assert score(split, [each[::-1] for each in distinct]) == score(split, distinct)
+
+
+def test_masks_are_scored_as_by_pycocotools_given_their_similarity(tmp_path):
+    def triangles(boxes):
+        return [rle.frPyObjects([[x1, y1, x2, y1, x1, y2]], SIDE, SIDE)[0] for x1, y1, x2, y2 in boxes.tolist()]
+
+    def mask_iou(objects, guessed):
+        values = rle.iou(triangles(guessed.boxes), triangles(objects.boxes), objects.crowd.tolist())
+        return np.reshape(values, (len(guessed), len(objects.labels)))
+
+    split, found = random_scenes(0, difficult=0.1)
+    labels, results = as_coco(split), as_results(split, found, tmp_path)
+    for entries, images in [(labels["annotations"], split.samples), (results, found)]:
+        for entry, mask in zip(entries, triangles(np.vstack([each.boxes for each in images])), strict=True):
+            entry["segmentation"] = mask
+    scores = score(split, Comparison(split, found, mask_iou))
+    assert {name: scores[name] for name in NUMBERS} == pytest.approx(pycocotools_numbers(labels, results, "segm"))
+    assert 0 < scores["ap"] != score(split, found)["ap"]
+
+
+@dataclass(frozen=True)
+class Poses(Detections):
+    keypoints: np.ndarray
+
+
+def test_key_points_are_scored_as_by_pycocotools_given_their_similarity(tmp_path):
+    rng, sigmas = np.random.default_rng(0), np.array([0.05, 0.1])
+
+    def corners(boxes):
+        return boxes.reshape(-1, 2, 2).astype(float)
+
+    def oks(objects, guessed):
+        squares = np.square(guessed.keypoints[:, None] - corners(objects.boxes)[None]).sum(axis=-1)
+        return np.exp(-squares / (8 * np.outer(objects.areas, sigmas**2))).mean(axis=-1)
+
+    split, found = random_scenes(0, classes=2, most_found=100)
+    poses = [Poses(**vars(each), keypoints=rng.normal(corners(each.boxes), 3)) for each in found]
+    labels, results = as_coco(split), as_results(split, found, tmp_path)
+    true = np.vstack([corners(each.boxes) for each in split.samples])
+    for entries, points in [(labels["annotations"], true), (results, np.vstack([each.keypoints for each in poses]))]:
+        for entry, (first, second) in zip(entries, points, strict=True):
+            entry |= {"keypoints": [*first, 2, *second, 2], "num_keypoints": 2}
+    oracle = evaluated(labels, results, "keypoints", kpt_oks_sigmas=sigmas)
+    oracle.summarize()
+    scores = score(split, Comparison(split, poses, oks), limit=20)
+    names = ("ap", "ap50", "ap75", "ap_medium", "ap_large", "ar100")
+    assert [scores[name] for name in names] == pytest.approx(oracle.stats[:6].tolist())
+    assert 0 < scores["ap"] != score(split, found, limit=20)["ap"]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -128,14 +210,12 @@ def test_undefined_scores_are_none_and_no_detections_score_zero(capfd):
     scores = json.loads(json.dumps(score(split, [detections()]), allow_nan=False))
     assert (scores["ap"], scores["voc07_map"], scores["ap_medium"], scores["ap_small"]) == (0, 0, 0, None)
     assert scores["per_class"]["dog"] == {"objects": 0, "ap": None, "ap50": None, "voc07_ap": None, "voc_ap": None}
-    assert quick_score(split, [detections()]) == {"ap": 0, "ap50": 0}
     assert capfd.readouterr() == ("", "")
 
 
 def test_a_split_without_objects_has_no_scores():
     split, found = dataset(["cat"], sample([], [])), [detections([BOX], [0.9], [0])]
     assert {score(split, found)[name] for name in (*NUMBERS, "voc07_map", "voc_map")} == {None}
-    assert quick_score(split, found) == {"ap": None, "ap50": None}
 
 
 def rendered(scores):
@@ -151,7 +231,6 @@ def test_the_cap_on_scoring_rises_for_crowded_images_alone(count, limit, beyond)
     split, found = dataset(["cell"], sample(boxes, [0] * count)), [detections(boxes, [0.9] * count, [0] * count)]
     scores = score(split, found)
     assert [scores[key] for key in ("ap", "ar100", "voc_map")] == pytest.approx([1, 1, 1])
-    assert quick_score(split, found)["ap"] == pytest.approx(1)
     assert (scores["coco_limit"], scores["beyond_coco_limit"]) == (limit, pytest.approx(beyond))
     assert (f"count {limit} detections of a class" in rendered(scores)) == bool(beyond)
 
@@ -168,6 +247,6 @@ def test_top1_and_top5():
 
 
 def test_scoring_and_plotting_leave_jax_unimported():
-    modules = ["metrics.results_file", "metrics.rescore", "plots.report", "plots.curves"]
+    modules = ["metrics.results_file", "plots.report"]
     program = f"import sys, {', '.join(f'yolojax.{name}' for name in modules)}; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

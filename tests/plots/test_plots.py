@@ -7,7 +7,7 @@ from PIL import Image
 from tests.metrics.scenes import dataset, detections, random_scenes, sample
 from yolojax.base.errors import UserError
 from yolojax.metrics.analysis import analyse
-from yolojax.plots import curves
+from yolojax.plots import charts
 from yolojax.plots.charts import NAMED_ROWS, confusion_chart
 from yolojax.plots.draw import class_colour, draw, save_image, sheet
 from yolojax.plots.fonts import legible
@@ -77,15 +77,15 @@ def test_saved_images_keep_their_colours(tmp_path):
 
 def test_training_curves_have_a_panel_for_each_term(monkeypatch):
     figures = []
-    monkeypatch.setattr(curves, "save_figure", lambda path, figure: figures.append(figure))
+    monkeypatch.setattr(charts, "save_figure", lambda path, figure: figures.append(figure))
     lines = [{"step": step, "loss": 100 / step, "loss_box": 1.0} for step in range(1, 20)]
-    curves.plot_training([*lines, {"step": 20, "loss": float("nan"), "ap": 0.2, "ap50": 0.4}], "curves.png")
+    charts.plot_training([*lines, {"step": 20, "loss": float("nan"), "ap": 0.2, "ap50": 0.4}], "curves.png")
     panels = {axes.get_title(): [len(line.get_xdata()) for line in axes.lines] for axes in figures[0].axes}
     assert panels == {"validation": [1, 1], "loss": [19], "loss_box": [19]}
 
 
 def test_training_curves_of_a_run_that_logged_nothing(tmp_path):
-    curves.plot_training([], tmp_path / "curves.png")
+    charts.plot_training([], tmp_path / "curves.png")
     assert Image.open(tmp_path / "curves.png").format == "PNG"
 
 

@@ -6,9 +6,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from yolojax.metrics.coco import NUMBERS
-from yolojax.metrics.limits import COCO_LIMIT
-from yolojax.metrics.scores import CLASS_SCORES
+from yolojax.metrics.scores import CLASS_SCORES, COCO_LIMIT, NUMBERS
 
 
 def class_table(scores: dict[str, Any]) -> Table:

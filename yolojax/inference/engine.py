@@ -15,7 +15,7 @@ from yolojax.base.threads import map_ahead
 from yolojax.data.dataset import Dataset
 from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tiles
-from yolojax.metrics.limits import USUAL_LIMIT, detection_limit
+from yolojax.metrics.scores import USUAL_LIMIT, detection_limit
 from yolojax.models.family import Network
 from yolojax.nms import Ranked, suppress
 from yolojax.objects import Detections

@@ -1,21 +1,46 @@
 """Where a detector goes wrong, judged at IoU 0.5."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from yolojax.data.dataset import Dataset, Sample
-from yolojax.metrics.breakdown import KINDS, error_breakdown, mean_shares
-from yolojax.metrics.matching import IGNORED, MIN_IOU, RIGHT, overlaps, voc_outcomes
-from yolojax.metrics.precision import Curve, class_curves, pooled
+from yolojax.data.dataset import Dataset
+from yolojax.metrics.matching import IGNORED, RIGHT, Comparison, greedy_matches, places_in_groups
+from yolojax.metrics.scores import Curve, voc_curves
 from yolojax.objects import Detections
 
 BACKGROUND = -1  # the last row and column of the confusion matrix
 WORST_IMAGES = 8
+KINDS = ("correct", "localisation", "similar", "other", "background")
+
+# Hoiem, Chodpathumwan and Dai, "Diagnosing Error in Object Detectors". The last three are like nothing else.
+VOC_GROUPS = (
+    "airplane bicycle boat bus car motorcycle train",
+    "bird cat cow dog horse person sheep",
+    "chair couch diningtable",
+    "airplane bird",
+    *("bottle", "pottedplant", "tv"),
+)
+COCO_SUPERCATEGORIES = (
+    "person",
+    "bicycle car motorcycle airplane bus train truck boat",
+    "trafficlight firehydrant stopsign parkingmeter bench",
+    "bird cat dog horse sheep cow elephant bear zebra giraffe",
+    "backpack umbrella handbag tie suitcase",
+    "frisbee skis snowboard sportsball kite baseballbat baseballglove skateboard surfboard tennisracket",
+    "bottle wineglass cup fork knife spoon bowl",
+    "banana apple sandwich orange broccoli carrot hotdog pizza donut cake",
+    "chair couch pottedplant bed diningtable toilet",
+    "tv laptop mouse remote keyboard cellphone",
+    "microwave oven toaster sink refrigerator",
+    "book clock vase scissors teddybear hairdrier toothbrush",
+)
+COCO_SPELLING = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 @dataclass(frozen=True)
@@ -77,58 +102,83 @@ class Analysis:
         }
 
 
-def analyse(dataset: Dataset, found: Sequence[Detections], predicted: Sequence[Detections] | None = None) -> Analysis:
-    """`predicted` is what prediction's own NMS leaves, at any score. Whatever has a threshold is judged on it."""
-    outcomes = list(map(voc_outcomes, dataset.samples, found))
-    predicted, judged = (
-        (found, outcomes) if predicted is None else (predicted, list(map(voc_outcomes, dataset.samples, predicted)))
-    )
-    sweep = _sweep(pooled(predicted).scores, np.concatenate(judged), int(dataset.object_counts().sum()))
-    threshold = sweep.best()["threshold"]
-    pairs = [
-        _label_pairs(sample, each[(each.scores > threshold) & (outcome != IGNORED)])
-        for sample, each, outcome in zip(dataset.samples, predicted, judged, strict=True)
-    ]
+def analyse(
+    dataset: Dataset, found: Sequence[Detections] | Comparison, predicted: Sequence[Detections] | None = None
+) -> Analysis:
+    """`found` is as in `score`. `predicted` is what prediction's own NMS leaves, at any score.
+
+    Whatever has a threshold is judged on `predicted`, if that is given.
+    """
+    compared = found if isinstance(found, Comparison) else Comparison(dataset, found)
+    shown = compared if predicted is None else Comparison(dataset, predicted)
+    sweep = _sweep(shown)
+    images, labelled, detected = _label_pairs(shown, sweep.best()["threshold"])
     confusion = np.zeros((len(dataset.classes) + 1,) * 2, int)
-    np.add.at(confusion, tuple(np.concatenate(pairs).T), 1)
-    return Analysis(
-        classes=dataset.classes,
-        curves=class_curves(dataset, found, outcomes),
-        sweep=sweep,
-        confusion=confusion,
-        worst=_worst(dataset, pairs),
-        breakdown=error_breakdown(dataset, found, outcomes),
+    np.add.at(confusion, (labelled, detected), 1)
+    missed, false = (
+        np.bincount(images[(labelled != detected) & (side != BACKGROUND)], minlength=len(dataset))
+        for side in (labelled, detected)
     )
+    flawed = np.argsort(-missed - false, kind="stable")[: min(np.count_nonzero(missed + false), WORST_IMAGES)].tolist()
+    worst = [Mistakes(index, dataset.samples[index].name, int(missed[index]), int(false[index])) for index in flawed]
+    breakdown = _breakdown(compared, similar_classes(dataset.classes))
+    return Analysis(dataset.classes, voc_curves(compared), sweep, confusion, worst, breakdown)
 
 
-def _sweep(scores: Float[np.ndarray, "n"], outcomes: Int[np.ndarray, "n"], objects: int) -> Sweep:
-    judged = outcomes != IGNORED
-    negated, level = np.unique(-scores[judged], return_inverse=True)
-    kept, right = np.bincount(level).cumsum(), np.bincount(level, outcomes[judged] == RIGHT).cumsum()
+def mean_shares(counts: Int[np.ndarray, "classes 5"]) -> Float[np.ndarray, "5"]:
+    """Each kind's share, averaged over the classes that have detections; zeros if none has."""
+    counts = counts[counts.any(axis=1)]
+    return (counts / counts.sum(axis=1, keepdims=True)).sum(axis=0) / max(len(counts), 1)
+
+
+def similar_classes(classes: Sequence[str]) -> Bool[np.ndarray, "classes classes"]:
+    """By VOC's groups if all the names are VOC's, by COCO's if all are COCO's; otherwise no two classes are alike."""
+    names = [re.sub(r"[ _-]", "", name.lower()) for name in classes]
+    names = [COCO_SPELLING.get(name, name) for name in names]
+    for groups in (VOC_GROUPS, COCO_SUPERCATEGORIES):
+        member = np.array([[name in group.split() for group in groups] for name in names])
+        if member.any(axis=1).all():
+            return member @ member.T
+    return np.eye(len(names), dtype=bool)
+
+
+def _sweep(compared: Comparison) -> Sweep:
+    scores, outcomes, objects = -compared.found.scores, compared.voc_outcomes, compared.object_counts.sum()
+    negated, counts = np.unique(scores[outcomes != IGNORED], return_counts=True)
+    kept, right = counts.cumsum(), np.sort(scores[outcomes == RIGHT]).searchsorted(negated, side="right")
     return Sweep(-negated, right / kept, right / max(objects, 1), 2 * right / (kept + objects))
 
 
-def _label_pairs(sample: Sample, found: Detections) -> Int[np.ndarray, "_ 2"]:
-    """The labelled and detected class of each match, and of whatever is left, against background.
+def _label_pairs(compared: Comparison, threshold: float) -> Int[np.ndarray, "3 _"]:
+    """The image and the labelled and detected class of each match, and of whatever is left, against background.
 
     Matches within a class come first, then those of the best detection, then the larger overlap.
     """
-    boxes, labels = sample.boxes[sample.counted], sample.labels[sample.counted]
-    overlap = overlaps(found.boxes, boxes)
-    rows, columns = np.nonzero(overlap >= MIN_IOU)
-    detected_as, unmatched = np.full(len(labels), BACKGROUND), np.ones(len(found), bool)
-    for pair in np.lexsort((-overlap[rows, columns], rows, found.labels[rows] != labels[columns])):
-        row, column = rows[pair], columns[pair]
-        if unmatched[row] and detected_as[column] == BACKGROUND:
-            detected_as[column], unmatched[row] = found.labels[row], False
-    false = found.labels[unmatched]
-    return np.column_stack([np.append(labels, np.full(len(false), BACKGROUND)), np.append(detected_as, false)])
+    found, labels = compared.found, compared.labels
+    kept = (found.scores > threshold) & (compared.voc_outcomes != IGNORED)
+    rows, columns, values = compared.pairs(kept[compared.rows] & compared.counted[compared.columns])
+    order = np.lexsort((-values, compared.ranking[rows], found.labels[rows] != labels[columns]))
+    rows, columns = rows[order], columns[order]
+    won = greedy_matches(rows, columns, places_in_groups(compared.images[rows]), np.ones_like(rows)) > 0
+    detected_as = np.full(len(labels), BACKGROUND)
+    detected_as[columns[won]], kept[rows[won]] = found.labels[rows[won]], False
+    false = [compared.images[kept], np.full(kept.sum(), BACKGROUND), found.labels[kept]]
+    return np.hstack([np.array([compared.object_images, labels, detected_as])[:, compared.counted], false])
 
 
-def _worst(dataset: Dataset, pairs: Sequence[Int[np.ndarray, "_ 2"]]) -> list[Mistakes]:
-    flawed = []
-    for index, (sample, pair) in enumerate(zip(dataset.samples, pairs, strict=True)):
-        missed, false = (pair[pair[:, 0] != pair[:, 1]] != BACKGROUND).sum(axis=0).tolist()
-        if missed or false:
-            flawed.append(Mistakes(index, sample.name, missed, false))
-    return sorted(flawed, key=lambda mistakes: -mistakes.missed - mistakes.false)[:WORST_IMAGES]
+def _breakdown(compared: Comparison, similar: Bool[np.ndarray, "classes classes"]) -> Int[np.ndarray, "classes 5"]:
+    """The YOLO paper's analysis: how many of a class's top N detections are of each kind, if it has N objects.
+
+    A detection is of the first of `KINDS` that fits, so a second box on an object is a localisation error.
+    """
+    alike = similar[compared.found.labels[compared.rows], compared.labels[compared.columns]]
+    fits = [compared.voc_outcomes == RIGHT, compared.rows[compared.same], compared.rows[alike], compared.rows]
+    scores, kinds, counts = compared.found.scores, np.full(len(compared.found), len(fits), np.int8), []
+    for kind in reversed(range(len(fits))):
+        kinds[fits[kind]] = kind
+    for rows, objects in zip(compared.class_rows, compared.object_counts, strict=True):
+        judged = rows.start + np.flatnonzero(compared.voc_outcomes[rows] != IGNORED)
+        top = judged[scores[judged] >= scores[judged[:objects]].min(initial=np.inf)]
+        top = top[np.lexsort((compared.images[top], -scores[top]))[:objects]]  # equal scores go in the samples' order
+        counts.append(np.bincount(kinds[top], minlength=len(KINDS)))
+    return np.array(counts)

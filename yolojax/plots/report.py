@@ -9,9 +9,8 @@ from yolojax.base.outputs import Output, json_output, write_json
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.metrics.analysis import Analysis
 from yolojax.objects import Detections
-from yolojax.plots.charts import breakdown_chart, confusion_chart, f1_chart, precision_recall_chart
+from yolojax.plots.charts import breakdown_chart, confusion_chart, f1_chart, precision_recall_chart, save_figure
 from yolojax.plots.draw import CELL_SIDE, Image, draw, resized, save_image, sheet
-from yolojax.plots.figures import save_figure
 
 ANALYSIS = "analysis.json"
 CHARTS = {

@@ -19,7 +19,7 @@ from yolojax.config import Config, Values, resolve
 from yolojax.data.loader import Loader, fits_on_devices, window_shapes
 from yolojax.data.tiles import Tile
 from yolojax.nn.arrays import arrays_of
-from yolojax.plots.curves import plot_training
+from yolojax.plots.charts import plot_training
 from yolojax.training import cluster, run_folder
 from yolojax.training.loop import DIVERGED, Loop, is_finite
 from yolojax.training.optimizer import State, initial_state
