@@ -49,7 +49,19 @@ def test_small_images_are_enlarged_with_their_boxes():
     assert drawn([0, 0, 4, 4], "a name wider than the image", BLACK[:4, :4]).shape == (4, 4, 3)
 
 
-@pytest.mark.parametrize("names", [("кот", "пёс"), ("猫", "犬"), ("고양이", "강아지"), ("قطة", "كلب"), ("$^$", "$_$")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("кот", "пёс"),
+        ("猫", "犬"),
+        ("鸟", "鱼"),
+        ("貓", "雞"),
+        ("ねこ", "イヌ"),
+        ("고양이", "강아지"),
+        ("قطة", "كلب"),
+        ("$^$", "$_$"),
+    ],
+)
 def test_names_in_other_scripts_have_their_own_glyphs(names):
     assert [legible(name) for name in names] == list(names)
     assert not np.array_equal(*(drawn([50, 60, 150, 160], name) for name in names))

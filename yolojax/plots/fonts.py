@@ -39,14 +39,14 @@ def _family_with(character: str) -> str | None:
 
 @cache
 def _installed_fonts() -> dict[str, frozenset[int]]:
-    """The code points of each font file, best first: the packaged CJK font, then the system's plain sans-serifs."""
+    """The code points of each font file, best first: the packaged CJK fonts, then the system's plain sans-serifs."""
     from matplotlib.font_manager import findSystemFonts
     from matplotlib.ft2font import FT2Font
-    from noto_cjk_sans_jp_regular import FONT_PATH
+    from rendercv_fonts import path_of
 
     system = sorted(findSystemFonts(), key=lambda path: ("Sans" not in path, "Regular" not in path, path))
     fonts = {}
-    for path in [str(FONT_PATH), *system]:
+    for path in [str(path_of["Noto Sans"] / f"NotoSans{region}-Regular.ttf") for region in ("JP", "SC", "KR")] + system:
         try:
             font = FT2Font(path)
         except (OSError, RuntimeError):
