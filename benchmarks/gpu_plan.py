@@ -22,7 +22,7 @@ from rows import configured
 from yolojax.base import devices
 from yolojax.config import Config
 from yolojax.data import stripes
-from yolojax.models.family import Network
+from yolojax.models.network import Network
 from yolojax.nn.arrays import folded, initialised
 from yolojax.nn.flops import training_flops
 from yolojax.training import speed

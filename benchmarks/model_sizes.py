@@ -1,13 +1,13 @@
 """The counts in docs/models.md: python benchmarks/model_sizes.py"""
 
 from yolojax.config import configure
-from yolojax.models.family import ModelSpec
-from yolojax.models.registry import MODELS, build
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.registry import SHIPPED, build
 from yolojax.nn.arrays import count_parameters, folded
 from yolojax.nn.flops import forward_flops
 
-for model, family in MODELS.items():
-    if not family.classifies:
+for model in SHIPPED:
+    if not model.endswith("-classifier"):
         size = configure(None, {"model": model, "data.source": "-"})[0].size
         network = build(ModelSpec(model, size, ("",) * (20 if model.startswith("yolov1") else 80)))
         for_inference = folded(network)

@@ -21,8 +21,8 @@ from rows import configured
 
 from yolojax.base import compilation_cache
 from yolojax.config import Config
-from yolojax.inference.engine import Engine
-from yolojax.models.family import Network
+from yolojax.inference.engine import Engine, Thresholds
+from yolojax.models.network import Network
 from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
 
@@ -31,7 +31,8 @@ def prepared_prediction(config: Config, network: Network) -> tuple[Any, Callable
     """The compiled program, and a function that runs it."""
     engine = Engine(folded(network))
     images = np.random.default_rng(0).integers(0, 256, (config.batch, *config.size, 3), np.uint8)
-    arguments = engine._arrays, images, np.float32([[network.prediction_score, network.prediction_iou]])
+    thresholds = Thresholds(network.head.prediction_score, network.head.prediction_iou)
+    arguments = engine._arrays, images, thresholds.as_row(network.head.classes)[None]
     program = engine._compiled.lower(*arguments, ((False, 300),)).compile()
     return program, lambda: program(*arguments)
 

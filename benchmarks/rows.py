@@ -1,7 +1,7 @@
 """A `model:size:batch` from the command line, as settings and a blank network."""
 
 from yolojax.config import Config, configure
-from yolojax.models.family import Network
+from yolojax.models.network import Network
 from yolojax.training.speed import blank_network
 
 CLASSES = 80

@@ -17,7 +17,7 @@ import pytest
 
 # The array annotations of the pure functions are checked here, and cost nothing outside the tests.
 jaxtyping.install_import_hook(
-    ["yolojax.boxes", "yolojax.nms", "yolojax.nn", "yolojax.models", "yolojax.augment"],
+    [f"yolojax.{name}" for name in ("boxes", "ranking", "nms", "nn", "assign", "losses", "heads", "models", "augment")],
     "beartype.beartype(conf=__import__('beartype').BeartypeConf(is_pep484_tower=True))",
 )
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -16,8 +16,9 @@ from yolojax.base.documents import parse_yaml, read_yaml
 from yolojax.base.errors import UserError
 from yolojax.base.settings import Decay, Names, Settings, Share, Size, is_one_side
 from yolojax.data.sources import Source
-from yolojax.models.family import ModelSpec
-from yolojax.models.registry import family_of
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.network import Network
+from yolojax.models.registry import build
 from yolojax.weights.reading import read_weights
 from yolojax.weights.stored import Weights
 
@@ -132,26 +133,32 @@ def resolve(chosen: Values, stored: Config | None = None) -> tuple[Config, Weigh
     with_defaults = chosen.pop("defaults", True)
     config = Config.parse(chosen)
     if with_defaults:
-        from_hub = config.pretrained and family_of(model)(ModelSpec(model, config.size, ("",))).hub_trunk
-        base = defaults(model, fine_tuning=bool(config.init or from_hub))
+        network = outline(config)
+        base = defaults(model, network, fine_tuning=bool(config.init or (config.pretrained and network.hub_trunk)))
         config = Config.parse(merged(base | (implied if implied.get("model") == model else {}), chosen))
     if config.data.source is None and not config.data.train:
         raise UserError("name a data set with --data")
     return with_whole_loss(config), init
 
 
+def outline(config: Config) -> Network:
+    """The network before its classes are known, to ask what kind it is."""
+    return build(ModelSpec(config.model, config.size, ("",), config.options), any_size=True)
+
+
 def with_whole_loss(config: Config) -> Config:
-    """Check the family's loss settings, and fill in those that are left out."""
-    loss = family_of(config.model).LossSettings.parse(config.loss, "loss")
+    """Check the head's loss settings, and fill in those that are left out."""
+    loss = outline(config).head.LossSettings.parse(config.loss, "loss")
     return config.model_copy(update={"loss": loss.model_dump(mode="json")})
 
 
-def defaults(model: str, fine_tuning: bool = False) -> Values:
-    """Every entry of `configs/defaults` whose patterns match the model, in order."""
+def defaults(model: str, network: Network, fine_tuning: bool = False) -> Values:
+    """Every entry of `configs/defaults` whose patterns match the model's name or its head's class, in order."""
+    names = [model, *(kind.__name__ for kind in type(network.head).__mro__)]
     values: Values = {}
     for file in sorted(DEFAULTS.glob("*.yaml")):
         for patterns, entry in read_yaml(str(file)).items():
-            if any(fnmatch(model, pattern) for pattern in patterns.split()):
+            if any(fnmatch(name, pattern) for name in names for pattern in patterns.split()):
                 extra = entry.pop("fine_tuning", {})
                 values = merged(merged(values, entry), extra if fine_tuning else {})
     return values

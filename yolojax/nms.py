@@ -1,5 +1,6 @@
 """Greedy per-class non-maximum suppression, exact, on the device, with static shapes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,35 +8,57 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from yolojax.boxes import iou
+from yolojax.ranking import top_entries
 
-BLOCK = 512
 MOST_CANDIDATES = 30_000
 
 
-class Ranked(NamedTuple):
-    """Best first; rows of padding come last and score -1."""
+class Kept(NamedTuple):
+    """What NMS keeps, best first. Rows of padding come last, with a score of -1 and otherwise zeros."""
 
-    boxes: Float[Array, "*batch n 4"]
+    indices: Int[Array, "*batch n"]
     scores: Float[Array, "*batch n"]
     labels: Int[Array, "*batch n"]
 
+    def take(self, values: Float[Array, "p d"]) -> Float[Array, "n d"]:
+        """The kept rows of one image's boxes, or of anything else that its candidates have."""
+        return jnp.where(self.scores[:, None] > 0, values[self.indices], 0)
+
 
 def suppress(
-    boxes: Float[Array, "p 4"],
+    boxes: Float[Array, "p d"],
     scores: Float[Array, "p c"],
     least_score: Float[Array, ""] | float,
-    most_iou: Float[Array, ""] | float,
+    most_overlap: Float[Array, ""] | float,
     limit: int = 300,
     multi_label: bool = True,
-    block: int = BLOCK,
-) -> Ranked:
-    """Keep the best `limit` pairs of box and class that score above `least_score` and overlap no better kept box of
-    their class by more than `most_iou`. Without `multi_label`, a box competes in its best class only.
+    overlap: Callable[[Array, Array], Array] = iou,
+    classes: Bool[Array, "c"] | None = None,
+    block: int = 512,
+) -> Kept:
+    """Choose among one image's candidates. Use `jax.vmap` for a batch.
 
-    Candidates are taken a block at a time, best first, so the work follows what the image holds.
+    Args:
+        boxes: A row for each candidate, in whatever form `overlap` takes.
+        scores: Each candidate's score for each class, in 0..1.
+        least_score: A candidate must score above this.
+        most_overlap: A candidate goes if a better one of its class is kept and overlaps it by more than this.
+        limit: How many to keep at most. Like `multi_label` and `overlap`, it is static under `jax.jit`.
+        multi_label: Whether a candidate competes in every class, or in its best one only.
+        overlap: Compares two arrays of boxes, and broadcasts as `boxes.iou` does.
+        classes: Which classes to keep, if not all.
+        block: How many candidates are compared at once. The work follows what the image holds.
     """
+    boxes, scores = jnp.asarray(boxes), jnp.asarray(scores)
     entries = scores if multi_label else scores.max(1, keepdims=True)
+    if classes is not None:
+        scores = scores * classes[None]
+        entries = scores if multi_label else jnp.where(scores.max(1, keepdims=True) < entries, 0, entries)
     block = min(block, entries.size)
+
+    def clashes(a: Kept, b: Kept) -> Bool[Array, "_a _b"]:
+        rivals = (a.labels[:, None] == b.labels[None]) & (a.scores[:, None] > 0)
+        return rivals & (overlap(boxes[a.indices][:, None], boxes[b.indices][None]) > most_overlap)
 
     def unfinished(state: tuple) -> Bool[Array, ""]:
         waiting, kept, taken = state
@@ -43,35 +66,21 @@ def suppress(
 
     def take_block(state: tuple) -> tuple:
         waiting, kept, taken = state
-        rows, columns = _best_pairs(waiting, block)
-        candidates = Ranked(boxes[rows], waiting[rows, columns], columns if multi_label else scores[rows].argmax(1))
-        return waiting.at[rows, columns].set(-1), _extended(kept, candidates, most_iou), taken + block
+        best, rows, columns = top_entries(waiting, block)
+        new = Kept(rows, best, columns if multi_label else scores[rows].argmax(1))
+        alive = _survivors((best > 0) & ~clashes(kept, new).any(0), jnp.triu(clashes(new, new), 1))
+        places = jnp.where(alive, (kept.scores > 0).sum() + jnp.cumsum(alive) - 1, limit)
+        kept = jax.tree.map(lambda old, more: old.at[places].set(more, mode="drop"), kept, new)
+        return waiting.at[rows, columns].set(-1), kept, taken + block
 
-    nothing = Ranked(jnp.zeros((limit, 4)), jnp.full(limit, -1.0), jnp.zeros(limit, int))
+    nothing = Kept(jnp.zeros(limit, int), jnp.full(limit, -1.0), jnp.zeros(limit, int))
     return jax.lax.while_loop(unfinished, take_block, (jnp.where(entries > least_score, entries, -1), nothing, 0))[1]
 
 
-def _best_pairs(scores: Float[Array, "p c"], count: int) -> tuple[Int[Array, "k"], Int[Array, "k"]]:
-    """The k best entries lie in the k best rows, which spares a sort of them all."""
-    rows = jnp.sort(jax.lax.top_k(scores.max(1), min(count, len(scores)))[1])
-    row, column = jnp.divmod(jax.lax.top_k(scores[rows].ravel(), count)[1], scores.shape[1])
-    return rows[row], column
-
-
-def _clashes(a: Ranked, b: Ranked, most_iou: Float[Array, ""] | float) -> Bool[Array, "_a _b"]:
-    rivals = (a.labels[:, None] == b.labels[None]) & (a.scores[:, None] > 0)
-    return rivals & (iou(a.boxes[:, None], b.boxes[None]) > most_iou)
-
-
-def _extended(kept: Ranked, candidates: Ranked, most_iou: Float[Array, ""] | float) -> Ranked:
-    """`kept`, followed by the candidates that survive it and each other."""
-    eligible = (candidates.scores > 0) & ~_clashes(kept, candidates, most_iou).any(0)
-    beats = jnp.triu(_clashes(candidates, candidates, most_iou), 1)
-    # Each pass settles at least one more candidate, and the fixed point is the greedy answer.
-    alive, _ = jax.lax.while_loop(
+def _survivors(eligible: Bool[Array, "k"], beats: Bool[Array, "k k"]) -> Bool[Array, "k"]:
+    """Each pass settles at least one more candidate, and the fixed point is the greedy answer."""
+    return jax.lax.while_loop(
         lambda pair: (pair[0] != pair[1]).any(),
         lambda pair: (eligible & ~(beats & pair[0][:, None]).any(0), pair[0]),
         (eligible, jnp.zeros_like(eligible)),
-    )
-    slots = jnp.where(alive, (kept.scores > 0).sum() + jnp.cumsum(alive) - 1, len(kept.scores))
-    return jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), kept, candidates)
+    )[0]

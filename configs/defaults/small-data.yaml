@@ -1,5 +1,5 @@
 # What `--model` gets without a recipe: settings for a few hundred images.
-# Each entry applies to the models that its patterns match, and later entries win.
+# Each entry applies to the models whose name or head one of its patterns matches, and later entries win.
 # `fine_tuning` applies with --init, or with an ImageNet trunk.
 
 "*":
@@ -8,7 +8,7 @@
   schedule: {shape: linear, final: 0.02, warmup_share: 0.06}
   augment: {flip: 0.5}
 
-"yolov1*":
+"GridHead ClassifierHead":
   size: 448
   epochs: 50
   schedule: {rate: 1.0e-3}
@@ -22,7 +22,7 @@
     freeze: [trunk.stem, trunk.stages.0]
     optimizer: {rate_factors: {trunk: 0.5}}
 
-"yolov1*-classifier":
+"ClassifierHead":
   size: 224
   augment: {least_visible: 0}
 
@@ -33,7 +33,7 @@
   schedule: {rate: 8.0e-3}
   augment: {jitter: 0.05, hsv: [0, 0, 0]}
 
-"yolov7* yolov8* yolov9* gelan*":
+"AnchorHead PointHead":
   size: 640
   epochs: 100
   schedule: {rate: 3.0e-3}
@@ -41,10 +41,10 @@
   fine_tuning:
     schedule: {rate: 1.0e-3}
 
-"yolov8* yolov9* gelan*":
+"PointHead":
   loss: {small_objects: true}
 
-"yolov7*":
+"AnchorHead":
   schedule: {rate: 2.0e-3}
   # Small batches of similar objects leave some levels a match or two, whose noise would drown the others.
   loss: {obj: 1.0, cls: 1.0, equal_matches: true}

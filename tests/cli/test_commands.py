@@ -14,8 +14,8 @@ import yolojax as package
 from tests.support import TINY_RUN, metrics, yolojax
 from yolojax.config import RECIPES, configure
 from yolojax.data.sources import open_data
-from yolojax.models.family import ModelSpec
-from yolojax.models.registry import MODELS, build
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.registry import SHIPPED, build
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_every_recipe_fits_its_model(recipe):
 
 
 def test_every_model_has_defaults():
-    for model in MODELS:
+    for model in SHIPPED:
         config, _ = configure(None, {"model": model, "data.source": "-"})
         assert config.augment.flip == 0.5
 

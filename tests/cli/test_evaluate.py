@@ -15,10 +15,10 @@ from yolojax.data import shapes
 from yolojax.data.images import ImageFile
 from yolojax.data.letterbox import Letterbox
 from yolojax.data.sources import open_data
+from yolojax.heads import GridHead
 from yolojax.inference import engine
 from yolojax.metrics.analysis import analyse
 from yolojax.metrics.results_file import read_results
-from yolojax.models.yolov1 import YOLOv1
 
 CROPS = [(32, 64), (64, 64), (64, 44), (44, 64)]
 
@@ -45,7 +45,7 @@ def coco_scenes(folder, count=20, first_id=1, overhang=0):
 def letterboxed():
     """The smallest network, fitted as the later families are."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(YOLOv1, "letterbox", True)
+        patch.setattr(GridHead, "letterbox", True)
         yield
 
 

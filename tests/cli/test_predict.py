@@ -18,9 +18,9 @@ from yolojax import predict
 from yolojax.base.errors import UserError
 from yolojax.cli import command
 from yolojax.data.sources import open_data
+from yolojax.heads.interface import ModelSpec
 from yolojax.inference import detector, pipeline, video
 from yolojax.inference.engine import Engine
-from yolojax.models.family import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.weights import native

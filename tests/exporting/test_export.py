@@ -23,11 +23,11 @@ from yolojax.exporting import onnx_primitives
 from yolojax.exporting.onnx_model import onnx_model
 from yolojax.exporting.program import Program
 from yolojax.exporting.self_check import probe_images
+from yolojax.heads.interface import ModelSpec
 from yolojax.metrics.scores import score
-from yolojax.models.family import ModelSpec
+from yolojax.models import yolov1 as yolov1
 from yolojax.models.registry import build
-from yolojax.models.yolov1 import network as yolov1
-from yolojax.models.yolov1.trunks import Layer
+from yolojax.models.yolov1 import Layer
 from yolojax.nms import suppress
 from yolojax.nn.arrays import arrays_of, blocks, folded, initialised, with_arrays
 from yolojax.nn.layers import BatchNorm
@@ -226,7 +226,13 @@ def test_onnx_runtime_reproduces_the_reference_ap(shared, tmp_path):
     run(shared / "weights/yolov9t-coco.pt", "onnx", tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     dataset = open_data(str(shared / "data/coco-100"), splits=["val"]).splits["val"]
-    best, found = jax.jit(lambda boxes, scores: suppress(boxes[0], scores[0], 0.001, 0.7)), []
+    found = []
+
+    @jax.jit
+    def best(boxes, scores):
+        kept = suppress(boxes[0], scores[0], 0.001, 0.7)
+        return kept.take(boxes[0]), kept.scores, kept.labels
+
     for sample in dataset.samples:
         fit = Letterbox.of((sample.height, sample.width), (640, 640), letterbox=True)
         boxes, scores, labels = map(np.asarray, best(*run_onnx(session, np.float32([fit.pixels(sample.picture)]))))

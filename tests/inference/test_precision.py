@@ -7,8 +7,8 @@ import pytest
 
 from yolojax.base import devices
 from yolojax.data.letterbox import Letterbox
+from yolojax.heads.interface import ModelSpec
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.models.family import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import folded, initialised
 

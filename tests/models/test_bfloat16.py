@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.models import test_csp as yolov9
+from tests.models import test_yolov1 as yolov1
+from tests.references import yolov7 as yolov7
 from tests.support import finish, start
 from tests.weight_rule import relative_error
-from tests.yolov1 import test_networks as yolov1
-from tests.yolov7 import references as yolov7
-from tests.yolov9 import test_network as yolov9
 from yolojax.base import devices
 from yolojax.data.images import ImageFile
 from yolojax.data.letterbox import Letterbox
@@ -49,7 +49,7 @@ def test_yolov7():
 def test_yolov8():
     variant = "ultralytics-yolov8n"
     stored = np.load(yolov9.REFERENCE / f"{variant}.forward.npz")
-    head = in_bfloat16(folded(yolov9.rule_network(yolov9.REFERENCE, variant)[1]), stored["input"]).lead
+    head = in_bfloat16(folded(yolov9.rule_network(yolov9.REFERENCE, variant)[1]), stored["input"])[0]
     for level, edges, classes in zip((3, 4, 5), *head, strict=True):
         assert 0 < relative_error(np.concatenate([edges, classes], -1), stored[f"lead_p{level}"]) < TOLERANCE
 
@@ -68,7 +68,7 @@ def test_gelan(shared):
     for ours, exact in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert 0 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < TOLERANCE
     found, expected = network.decode(found), network.decode(expected)
-    confident = expected.scores.max(2) > network.prediction_score
+    confident = expected.scores.max(2) > network.head.prediction_score
     assert confident.sum() > 20 and relative_error(found.boxes[confident], expected.boxes[confident]) < TOLERANCE
 
 

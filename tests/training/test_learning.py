@@ -11,12 +11,12 @@ from yolojax.config import configure
 from yolojax.data import shapes
 from yolojax.data.loader import Loader
 from yolojax.data.tiles import Tiles
+from yolojax.heads.interface import ModelSpec
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.metrics.scores import score
-from yolojax.models.family import ModelSpec
+from yolojax.models import csp as yolov8
+from yolojax.models import yolov7 as yolov7
 from yolojax.models.registry import build
-from yolojax.models.yolov7 import presets as yolov7
-from yolojax.models.yolov9 import presets as yolov8
 from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.training.optimizer import initial_state
 from yolojax.training.packing import Packing

@@ -15,7 +15,7 @@ from tests.support import TINY_RUN, losses, metrics, yolojax
 from yolojax import config
 from yolojax.base import devices
 from yolojax.data import shapes
-from yolojax.models.yolov1 import YOLOv1
+from yolojax.heads import GridHead
 from yolojax.plots.draw import save_image
 from yolojax.training import fingerprints, loop, plan, run
 from yolojax.training.lock import locked
@@ -249,7 +249,7 @@ def test_resuming_redoes_no_initialisation(train, tiny_run, tmp_path, monkeypatc
         for owner, name in [
             *((module, "read_weights") for module in (config, fingerprints)),
             (plan, "initialised"),
-            (YOLOv1, "diagnose"),
+            (GridHead, "diagnose"),
         ]:
             patch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} was called"))
         assert train("--init", init, "--epochs", 5) == 0

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.strategies import seeds
 from yolojax.base import devices
 from yolojax.config import configure
-from yolojax.inference.engine import Engine
+from yolojax.inference.engine import Engine, Thresholds
 from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
 
@@ -107,6 +107,6 @@ def test_training_and_prediction_lower_for_tpus_with_no_gather_of_pixels(model, 
 
     engine, images = Engine(folded(network)), np.zeros((4, 128, 128, 3), np.uint8)
     prediction = jax.export.export(engine._compiled, platforms=["tpu"])(
-        engine._arrays, images, np.float32([[0.1, 0.5]]), ((True, 300),)
+        engine._arrays, images, Thresholds(0.1, 0.5).as_row(network.head.classes)[None], ((True, 300),)
     )
     assert prediction.out_avals[0].shape == (4, 300, 4)

@@ -2,7 +2,7 @@
 
 import safetensors.numpy
 
-from yolojax.models.family import ModelSpec
+from yolojax.heads.interface import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.weights import native

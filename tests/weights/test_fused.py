@@ -9,14 +9,14 @@ import pytest
 import yolojax
 from tests import support
 from tests.exporting.test_export import lively
+from tests.references.yolov7 import rule_model
+from tests.references.yolov9 import REFERENCE
 from tests.torch_files import Call, fused, model_of, module_at, save, without_norms
 from tests.weight_rule import relative_error, rule_tensors
-from tests.yolov7.references import rule_model
-from tests.yolov9.references import REFERENCE
 from yolojax.base.errors import UserError
 from yolojax.data.sources import open_data
 from yolojax.data.tiles import Tiles
-from yolojax.models.family import ModelSpec
+from yolojax.heads.interface import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.weights.csp_names import convert as convert_yolov9
@@ -90,7 +90,11 @@ def test_unfolded_weights_give_the_same_outputs_in_training_too(scenes, name):
     spec, original = lively(name, (64, 64))
     weights = Weights(spec, arrays_of(folded(original)), folded=True)
     tiles = Tiles(open_data(str(scenes), splits=["val"]).splits["val"], spec.size, original.letterbox)
-    arrays, afresh, _ = transfer(unfolded(weights, tiles), initialised(build(spec), 1), spec.classes)
+    arrays, afresh, _ = transfer(
+        unfolded(weights, tiles.size, list(map(tiles.pixels, range(len(tiles))))),
+        initialised(build(spec), 1),
+        spec.classes,
+    )
     assert afresh == [name for name in arrays if name.startswith("aux.")]
     assert_same_network(Weights(spec, arrays), weights)
 
@@ -112,7 +116,7 @@ def test_a_folded_dense_head_unfolds_for_another_size(scenes):
     spec = ModelSpec("yolov1-darknet-tiny", (64, 64), ("a",))
     weights = Weights(spec, arrays_of(folded(initialised(build(spec), 0))), folded=True)
     tiles = Tiles(open_data(str(scenes), splits=["val"]).splits["val"], (128, 128), letterbox=False)
-    assert_same_network(unfolded(weights, tiles), weights)
+    assert_same_network(unfolded(weights, tiles.size, list(map(tiles.pixels, range(len(tiles))))), weights)
 
 
 @slow

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from tests.models import test_yolov1 as yolov1
+from tests.references.yolov9 import REFERENCE
 from tests.torch_files import Call, archived, model_of, module, save
 from tests.weight_rule import rule_tensors
 from tests.weights.native_files import ARRAYS, write_native
-from tests.yolov1 import test_networks as yolov1
-from tests.yolov9.references import REFERENCE
 from yolojax.base.errors import UserError
 from yolojax.weights.reading import read_weights
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 import yolojax as package
 from tests.support import metrics, yolojax
-from yolojax.models.family import ModelSpec
+from yolojax.heads.interface import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of
 

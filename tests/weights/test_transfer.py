@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from yolojax.models.family import ModelSpec
+from yolojax.heads.interface import ModelSpec
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.weights.stored import Weights

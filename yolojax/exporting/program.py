@@ -9,8 +9,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from yolojax.base import devices
+from yolojax.heads.interface import ModelSpec
 from yolojax.inference.engine import Thresholds
-from yolojax.models.family import ModelSpec, Network
+from yolojax.models.network import Network
 from yolojax.nms import suppress
 
 Outputs = dict[str, Array]
@@ -24,7 +25,7 @@ class Program:
 
     @property
     def fitting(self) -> str:
-        return "letterbox" if self.network.letterbox else "stretch"
+        return "letterbox" if self.network.head.letterbox else "stretch"
 
     def propose(self, image: Float[Array, "h w 3"]) -> Outputs:
         """For one image in RGB 0..255. Each format adds the batch axis, so no network meets one of unknown length."""
@@ -36,8 +37,9 @@ class Program:
     def suppressed(self, candidates: Outputs) -> Outputs:
         if self.nms is None:
             return candidates
-        boxes, scores, (least_score, most_iou, _, limit) = candidates["boxes"], candidates["scores"], self.nms
-        return suppress(boxes, scores, least_score, most_iou, min(limit, len(boxes)), multi_label=False)._asdict()
+        boxes, (score, iou, _, limit, _) = candidates["boxes"], self.nms
+        kept = suppress(boxes, candidates["scores"], score, iou, min(limit, len(boxes)), multi_label=False)
+        return {"boxes": kept.take(boxes), "scores": kept.scores, "labels": kept.labels}
 
     def candidates(self, images: Float[np.ndarray, "n h w 3"]) -> Outputs:
         """What the network itself makes of a batch: the measure for every export."""

@@ -11,10 +11,10 @@ from etils import epath
 
 from yolojax.base.errors import UserError
 from yolojax.base.outputs import Output, check_outputs, write_whole
+from yolojax.base.settings import Size
 from yolojax.exporting.program import Program
 from yolojax.exporting.targets import FORMATS, Format, Images
 from yolojax.inference.detector import Detector, Options
-from yolojax.models.family import Size
 from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS, read_weights
 from yolojax.weights.stored import Weights
 

@@ -65,8 +65,8 @@ class Detector:
         self.classes, self.size = self.spec.classes, self.spec.size
         self.network = network = inference_network(weights)
         network.check_size(self.size)
-        score = network.prediction_score if options.score is None else options.score
-        iou = network.prediction_iou if options.iou is None else options.iou
+        score = network.head.prediction_score if options.score is None else options.score
+        iou = network.head.prediction_iou if options.iou is None else options.iou
         self.thresholds = Thresholds(score, iou, limit=options.limit)
         compilation_cache.enable()
         self.engine = Engine(network, options.precision)
@@ -96,7 +96,7 @@ class Detector:
             yield self._found(found, pictures.popleft())
 
     def _fitted(self, picture: ImageFile | ImageArray) -> tuple[ImageFile | ImageArray, Fitted]:
-        fit = Letterbox.of(picture.size(), self.size, self.network.letterbox)
+        fit = Letterbox.of(picture.size(), self.size, self.network.head.letterbox)
         fit = fit.trimmed(self.network.stride) if self.spec.trims_padding else fit
         return picture, (fit, fit.pixels(picture))
 

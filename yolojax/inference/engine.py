@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
 from yolojax.base import devices
@@ -16,8 +15,9 @@ from yolojax.data.dataset import Dataset
 from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tiles
 from yolojax.metrics.scores import USUAL_LIMIT, detection_limit
-from yolojax.models.family import Network
-from yolojax.nms import Ranked, suppress
+from yolojax.models.network import Network
+from yolojax.nms import suppress
+from yolojax.nn.arrays import arrays_of, with_arrays
 from yolojax.objects import Detections
 
 Fitted = tuple[Letterbox, UInt8[np.ndarray, "h w 3"]]
@@ -31,12 +31,18 @@ class Thresholds(NamedTuple):
     iou: float
     multi_label: bool = False
     limit: int = USUAL_LIMIT
+    labels: tuple[int, ...] | None = None  # the classes to keep, if not all
+
+    def as_row(self, classes: int) -> Float[np.ndarray, "_"]:
+        """Those that may change without a compilation: the score, the IoU, and 1 for each class to keep."""
+        wanted = np.ones(classes) if self.labels is None else np.isin(np.arange(classes), self.labels)
+        return np.hstack([self.score, self.iou, wanted], dtype=np.float32)
 
     @classmethod
     def for_evaluation(cls, network: Network, dataset: Dataset) -> "Thresholds":
-        if network.classifies:
+        if network.head.classifies:
             return cls(0, 1, multi_label=True, limit=5)
-        return cls(0.001, network.evaluation_iou, multi_label=True, limit=detection_limit(dataset))
+        return cls(0.001, network.head.evaluation_iou, multi_label=True, limit=detection_limit(dataset))
 
 
 class Engine:
@@ -45,14 +51,13 @@ class Engine:
     def __init__(self, network: Network, precision: str = "auto") -> None:
         self.dtype = devices.prediction_dtype(precision)
         self.mesh = devices.batch_mesh(jax.local_devices())
-        self._graph, state = nnx.split(network)
-        self._structure = jax.tree.structure(state)
+        self._network, self._names = network, list(arrays_of(network))
         self._compiled = jax.jit(self._detect, static_argnames="kinds", compiler_options=devices.compiler_options())
         self.load(network)
 
     def load(self, network: Network) -> None:
         """Take other weights for the same architecture, without compiling again."""
-        arrays = [np.asarray(array, self.dtype) for array in jax.tree.leaves(nnx.state(network))]
+        arrays = [np.asarray(array, self.dtype) for array in arrays_of(network).values()]
         self._arrays = jax.device_put(arrays, devices.whole(self.mesh))
         self._in_float32 = functools.cache(lambda: Engine(network, "float32"))
 
@@ -91,9 +96,9 @@ class Engine:
     def _run(self, chunk: list[Fitted], thresholds: Sequence[Thresholds], batch: int) -> list[list[Detections]]:
         pixels = np.stack([pixels for _, pixels in chunk] + [chunk[-1][1]] * (batch - len(chunk)))
         images = jax.device_put(pixels, self._sharding(batch))
-        cuts = np.array([each[:2] for each in thresholds], np.float32)
-        ranked = jax.device_get(self._compiled(self._arrays, images, cuts, tuple(each[2:] for each in thresholds)))
-        if self.dtype == np.float16 and np.isnan(ranked[0].scores).any():
+        cuts = np.array([each.as_row(self._network.head.classes) for each in thresholds])
+        ranked = jax.device_get(self._compiled(self._arrays, images, cuts, tuple(each[2:4] for each in thresholds)))
+        if self.dtype == np.float16 and np.isnan(ranked[0][1]).any():
             return self._in_float32()._run(chunk, thresholds, batch)
 
         def unpadded(fit: Letterbox, boxes: Any, scores: Any, labels: Any) -> Detections:
@@ -105,25 +110,26 @@ class Engine:
         self,
         arrays: list[Any],
         images: UInt8[Array, "n h w 3"],
-        cuts: Float[Array, "k 2"],
+        cuts: Float[Array, "k _"],
         kinds: tuple[tuple[bool, int], ...],
-    ) -> list[Ranked]:
-        """NMS runs once for each score and IoU in `cuts`, with its `multi_label` and `limit` in `kinds`."""
+    ) -> list[list[Array]]:
+        """NMS runs once for each row of `cuts`, with its `multi_label` and `limit` in `kinds`."""
 
-        def on_each_device(arrays: list[Any], images: Array, cuts: Array) -> list[Ranked]:
-            network = nnx.merge(self._graph, jax.tree.unflatten(self._structure, arrays))
+        def on_each_device(arrays: list[Any], images: Array, cuts: Array) -> list[list[Array]]:
+            network = with_arrays(self._network, dict(zip(self._names, arrays, strict=True)))
 
-            def suppressed(boxes: Array, scores: Array) -> list[Ranked]:
-                return [
-                    suppress(boxes, scores, cuts[k, 0], cuts[k, 1], limit, multi)
-                    for k, (multi, limit) in enumerate(kinds)
+            def suppressed(boxes: Array, scores: Array) -> list[list[Array]]:
+                kept = [
+                    suppress(boxes, scores, cut[0], cut[1], limit, multi_label, classes=cut[2:] > 0)
+                    for cut, (multi_label, limit) in zip(cuts, kinds, strict=True)
                 ]
+                return [[each.take(boxes), each.scores, each.labels] for each in kept]
 
             outputs = network(images.astype(self.dtype))
             ranked = jax.vmap(suppressed)(*network.decode(outputs))
             if self.dtype == np.float16:  # it ends at 65,504; NaN scores say that the network went beyond
                 finite = jnp.array([jnp.isfinite(output).all() for output in jax.tree.leaves(outputs)]).all()
-                ranked[0] = ranked[0]._replace(scores=jnp.where(finite, ranked[0].scores, jnp.nan))
+                ranked[0][1] = jnp.where(finite, ranked[0][1], jnp.nan)
             return ranked
 
         # Left to itself, XLA would gather the batch for NMS's ranking, and keep all devices' loops in step.

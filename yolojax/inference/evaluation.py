@@ -28,7 +28,7 @@ def detect_dataset(
     detector: Detector, dataset: Dataset, iou: float | None = None, limit: int | None = None
 ) -> Detected:
     network = detector.network
-    if dataset.whole_image != network.classifies:
+    if dataset.whole_image != network.head.classifies:
         raise UserError("a classifier is scored on class folders, and a detector on boxes; these do not match")
     index, notes = _class_index(detector.classes, dataset.classes)
     usual = Thresholds.for_evaluation(network, dataset)
@@ -36,7 +36,7 @@ def detect_dataset(
     prediction = detector.thresholds._replace(score=evaluation.score, limit=evaluation.limit)
     if evaluation.limit > detector.thresholds.limit:
         notes.append(f"up to {evaluation.limit:,} detections an image are kept; predict needs --limit for that")
-    tiles = Tiles(dataset, detector.size, network.letterbox)
+    tiles = Tiles(dataset, detector.size, network.head.letterbox)
     tiles = tiles.for_detection(network.stride if detector.spec.trims_padding else None)
 
     def relabelled(found: Detections) -> Detections:

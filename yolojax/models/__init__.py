@@ -1,1 +1,1 @@
-"""Networks, their losses, and the table of models."""
+"""Bodies, and the registry of models."""

@@ -11,7 +11,6 @@ from flax import nnx
 from yolojax.base.errors import UserError
 from yolojax.base.names import within
 from yolojax.nn.arrays import Arrays, variables
-from yolojax.nn.layers import Block
 
 Packs = dict[str, Any]  # vectors, by the pack's name
 Role = Literal["kernel", "bias", "scale", "statistic", "frozen"]
@@ -27,7 +26,7 @@ class Pack(NamedTuple):
 
 class Packing:
     def __init__(
-        self, network: Block, frozen: Iterable[str] = (), rate_factors: Mapping[str, float] | None = None
+        self, network: nnx.Module, frozen: Iterable[str] = (), rate_factors: Mapping[str, float] | None = None
     ) -> None:
         named, rate_factors = variables(network), rate_factors or {}
         for setting, parts in (("freeze", frozen), ("optimizer.rate_factors", rate_factors)):

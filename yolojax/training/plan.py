@@ -3,17 +3,19 @@
 from dataclasses import dataclass, replace
 
 import jax
+import numpy as np
 
 from yolojax.augment.batch import object_slots
 from yolojax.base.console import say
 from yolojax.base.errors import UserError
-from yolojax.config import Config
+from yolojax.config import Config, outline
 from yolojax.data.classes import with_classes
 from yolojax.data.dataset import Dataset
 from yolojax.data.sources import Data, open_data, open_joined
 from yolojax.data.tiles import Tiles
-from yolojax.models.family import Diagnosis, ModelSpec, Network
-from yolojax.models.registry import build, family_of
+from yolojax.heads.interface import Diagnosis, ModelSpec
+from yolojax.models.network import Network
+from yolojax.models.registry import build
 from yolojax.nn.arrays import Arrays, arrays_of, count_parameters, initialised
 from yolojax.training import fingerprints
 from yolojax.training.packing import Packing
@@ -22,6 +24,8 @@ from yolojax.weights import timm
 from yolojax.weights.stored import Weights
 from yolojax.weights.transfer import transfer
 from yolojax.weights.unfolding import unfolded
+
+MEASURED_IMAGES = 32  # for the batch norms of folded weights
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,8 @@ class Plan:
 def plan_run(config: Config, init: Weights | None, stored: Config | None = None) -> Plan:
     """A `stored` run keeps its split, and the options that it inherited or fitted."""
     check_batch(config)
-    family = family_of(config.model)
-    inherited = init.spec.options if init and family_of(init.spec.name) is family else {}
+    family = type(outline(config).head)
+    inherited = init.spec.options if init and type(build(init.spec).head) is family else {}
     inherited = stored.options if stored and stored.model == config.model else inherited
     spec = ModelSpec(config.model, config.size, ("",), {**inherited, **config.options}, config.exact_size)
     build(spec)  # a wrong size or option should not have to wait for the data
@@ -56,7 +60,7 @@ def plan_run(config: Config, init: Weights | None, stored: Config | None = None)
     if not val.object_counts().any():
         raise UserError("the validation images hold no object to find, so training could not be scored")
     spec = replace(spec, classes=train.classes)
-    diagnosis = Diagnosis({}, [], {}) if stored else build(spec).diagnose(tiles.all_boxes(), config.size)
+    diagnosis = Diagnosis({}, [], {}) if stored else build(spec).head.diagnose(tiles.all_boxes(), config.size)
     if chosen := sorted(diagnosis.options.keys() & config.options.keys()):
         diagnosis = diagnosis._replace(
             notes=[f"options.{key} stays as set, though the data suggests a refit." for key in chosen]
@@ -95,9 +99,9 @@ def starting_arrays(plan: Plan, init: Weights | None) -> Arrays:
     if init is not None:
         return _transferred(plan, init, network)
     arrays = arrays_of(network)
-    if network.hub_trunk and plan.config.pretrained:
-        say(f"The trunk starts from ImageNet weights: {network.hub_trunk}.")
-        return arrays | timm.trunk_arrays(list(arrays), timm.download(network.hub_trunk))
+    if plan.config.pretrained and (repository := network.hub_trunk):
+        say(f"The trunk starts from ImageNet weights: {repository}.")
+        return arrays | timm.trunk_arrays(list(arrays), timm.download(repository))
     say("Training from scratch. To start from trained weights, which needs far less data, pass --init FILE.")
     return arrays
 
@@ -116,7 +120,8 @@ def _open(config: Config, stored: Config | None) -> tuple[Data, Dataset, Dataset
 def _transferred(plan: Plan, init: Weights, network: Network) -> Arrays:
     source, model = plan.config.init, plan.spec.name
     if init.folded:
-        init = unfolded(init, plan.tiles)
+        spread = np.linspace(0, len(plan.tiles) - 1, min(MEASURED_IMAGES, len(plan.tiles))).round().astype(int)
+        init = unfolded(init, plan.tiles.size, list(map(plan.tiles.pixels, spread.tolist())))
     arrays, afresh, shared_classes = transfer(init, network, plan.spec.classes)
     kernels = [name for name in arrays if name.endswith("kernel")]
     if sum(name not in afresh for name in kernels) < len(kernels) / 3:

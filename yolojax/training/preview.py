@@ -8,7 +8,7 @@ from yolojax.config import Config
 from yolojax.data.dataset import Dataset
 from yolojax.data.loader import window_indices
 from yolojax.data.tiles import Tiles
-from yolojax.models.family import Diagnosis, ModelSpec
+from yolojax.heads.interface import Diagnosis, ModelSpec
 from yolojax.models.registry import build
 from yolojax.plots.draw import Image, draw, sheet
 
@@ -18,8 +18,8 @@ SHOWN = 16
 def preview(config: Config, dataset: Dataset) -> tuple[Diagnosis, Image]:
     """The family's diagnosis, and a sheet of augmented samples with their boxes."""
     network = build(ModelSpec(config.model, config.size, dataset.classes, config.options))
-    tiles = Tiles(dataset, config.size, network.letterbox)
-    diagnosis = network.diagnose(tiles.all_boxes(), config.size)
+    tiles = Tiles(dataset, config.size, network.head.letterbox)
+    diagnosis = network.head.diagnose(tiles.all_boxes(), config.size)
 
     indices = window_indices(len(tiles), SHOWN, window_depth(config.augment), config.seed, window=0)
     slots = object_slots(tiles.counts, config.augment)

@@ -15,8 +15,9 @@ from yolojax.base import devices
 from yolojax.config import Config
 from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tile
+from yolojax.heads.interface import ModelSpec
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.models.family import ModelSpec, Network
+from yolojax.models.network import Network
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised
 from yolojax.nn.flops import training_flops
@@ -107,7 +108,7 @@ def measure(config: Config, network: Network, repeats: int, device_rate: float) 
 def _latency(network: Network, config: Config, repeats: int) -> float:
     engine = Engine(network, config.precision)
     image = Letterbox.of(config.size, config.size, letterbox=True), np.zeros((*config.size, 3), np.uint8)
-    thresholds = Thresholds(network.prediction_score, network.prediction_iou)
+    thresholds = Thresholds(network.head.prediction_score, network.head.prediction_iou)
     return seconds_each(lambda: engine.detect_one(image, thresholds), repeats)
 
 

@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from yolojax.augment.batch import augment
 from yolojax.base import devices
-from yolojax.base.names import within
 from yolojax.config import Config
 from yolojax.data.tiles import Tile
-from yolojax.models.family import Network, Terms
-from yolojax.nn.arrays import arrays_of, with_arrays
+from yolojax.losses import Terms
+from yolojax.models.network import Network
+from yolojax.nn.arrays import arrays_of, in_training_mode, with_arrays
 from yolojax.objects import Objects
 from yolojax.training.optimizer import State, choose, update
 from yolojax.training.packing import TRAINED, Packing, Packs
@@ -32,8 +31,8 @@ class Outcome(NamedTuple):
 def make_step(network: Network, packing: Packing, config: Config, slots: int, mesh: Mesh) -> Any:
     """A jitted step that donates its state. Batch statistics are global, so the device count changes no result."""
     dtype = devices.compute_dtype(config.precision, mesh.devices.flat[0])
-    loss_settings = network.LossSettings.parse(config.loss, "loss")
-    network = _in_training_mode(network, config.freeze)
+    loss_settings = network.head.LossSettings.parse(config.loss, "loss")
+    network = in_training_mode(network, config.freeze)
 
     def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> tuple[Packs, Packs, Terms]:
         def loss_of(trained: Packs) -> tuple[Array, tuple[Packs, Terms]]:
@@ -89,12 +88,3 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         donate_argnums=0,
         compiler_options=devices.compiler_options(),
     )
-
-
-def _in_training_mode(network: Network, frozen: tuple[str, ...]) -> Network:
-    """Frozen parts keep their batch statistics too."""
-    network = nnx.clone(network)
-    for path, node in nnx.iter_graph(network):
-        if hasattr(node, "use_running_average"):
-            node.use_running_average = any(within(".".join(map(str, path)), part) for part in frozen)
-    return network

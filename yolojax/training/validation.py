@@ -31,7 +31,7 @@ class Validation:
     def __init__(self, plan: Plan, step_bytes: int = 0) -> None:
         self.dataset, self.network, self.precision = plan.val, plan.network, plan.config.precision
         share = replace(plan.val, samples=plan.val.samples[jax.process_index() :: jax.process_count()])
-        tiles = Tiles(share, plan.spec.size, plan.network.letterbox)
+        tiles = Tiles(share, plan.spec.size, plan.network.head.letterbox)
         tiles = tiles.for_detection(plan.network.stride if plan.spec.trims_padding else None)
         self.tiles = tiles.caching(int(CACHE_SHARE * devices.host_room(step_bytes)))
         self.tiles.fill_cache()  # so that a broken image shows before any training
@@ -43,7 +43,7 @@ class Validation:
         self._engine = self._engine or Engine(network, self.precision)
         self._engine.load(network)
         self.found = self._from_all_hosts(self._engine.detect_all(self.tiles, thresholds)[0], thresholds.limit)
-        scores = (classification_score if network.classifies else score)(self.dataset, self.found)
+        scores = (classification_score if network.head.classifies else score)(self.dataset, self.found)
         return {key: scores[key] for key in ("ap", "ap50", "top1", "top5") if key in scores}
 
     def _from_all_hosts(self, own: list[Detections], limit: int) -> list[Detections]:
@@ -59,7 +59,7 @@ class Validation:
         """The latest detections on the first few images."""
         pictures = []
         for sample, found in zip(self.dataset.samples[:SHOWN], self.found, strict=False):
-            sure = found[found.scores > self.network.prediction_score]
+            sure = found[found.scores > self.network.head.prediction_score]
             image = sample.picture.read(at_least=(320, 320))
             boxes = sure.boxes * (image.shape[0] / sample.height)
             pictures.append(draw(image, boxes, sure.labels, self.dataset.classes, sure.scores, min_side=256))

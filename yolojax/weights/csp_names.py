@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from yolojax.base.errors import UserError
-from yolojax.models.family import ModelSpec
-from yolojax.models.yolov9 import YOLOv9
-from yolojax.models.yolov9.blocks import AConv, ADown, Bottleneck, CspUnit, Elan, PoolPyramid
-from yolojax.models.yolov9.head import Tower
-from yolojax.models.yolov9.presets import PRESETS, Preset
+from yolojax.heads.interface import ModelSpec
+from yolojax.heads.point import Tower
+from yolojax.models.csp import PRESETS, AConv, ADown, Bottleneck, CspUnit, Elan, PoolPyramid, Preset, build
+from yolojax.models.network import Network
 from yolojax.nn.arrays import named_blocks
 from yolojax.nn.layers import Block, Conv, RepConv
 from yolojax.weights.stored import Weights
@@ -92,7 +91,7 @@ def children_of(block: Block, preset: Preset) -> dict[str, str]:
     raise TypeError(f"no names for a {type(block).__name__}")
 
 
-def conv_table(network: YOLOv9, preset: Preset, model: TorchModel) -> dict[str, str]:
+def conv_table(network: Network, preset: Preset, model: TorchModel) -> dict[str, str]:
     """Their name for each of our convolutions."""
     parts = named_blocks(network)
 
@@ -150,7 +149,7 @@ def read_spec(model: TorchModel) -> ModelSpec:
 def convert(model: TorchModel) -> Weights:
     spec = read_spec(model)
     try:
-        network = YOLOv9(spec)
+        network = build(spec)
     except UserError as error:
         raise unknown_architecture(model, str(error)) from None
     table = conv_table(network, PRESETS[spec.name], model)

@@ -6,11 +6,12 @@ import numpy as np
 from etils import epath
 
 from yolojax.base.errors import UserError
-from yolojax.models.family import ModelSpec
-from yolojax.models.yolov1.heads import Dense, DenseHead, LocallyConnected
-from yolojax.models.yolov1.network import PRESETS, YOLOv1
-from yolojax.models.yolov1.trunks import Stack
+from yolojax.heads import GridHead
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.network import Network
+from yolojax.models.yolov1 import PRESETS, build
 from yolojax.nn.arrays import Arrays, arrays_of
+from yolojax.nn.dense import Dense, LocallyConnected
 from yolojax.nn.layers import Conv
 from yolojax.weights.stored import Weights, read_file
 
@@ -48,18 +49,18 @@ def read(path: epath.Path, model: str | None) -> Weights:
     names = VOC_CLASSES if more_classes == 19 else tuple(f"class {index}" for index in range(more_classes + 1))
     spec = ModelSpec(model, SIZE, names)
     with np.errstate(all="ignore"):  # what is not finite is refused later, by name
-        return Weights(spec, _filled(YOLOv1(spec), numbers))
+        return Weights(spec, _filled(build(spec), numbers))
 
 
 def _count_numbers(model: str, classes: int) -> int:
-    return sum(array.size for array in arrays_of(YOLOv1(ModelSpec(model, SIZE, ("",) * classes))).values())
+    return sum(array.size for array in arrays_of(build(ModelSpec(model, SIZE, ("",) * classes))).values())
 
 
-def _filled(network: YOLOv1, numbers: Numbers) -> Arrays:
-    assert isinstance(network.trunk, Stack) and isinstance(network.head, DenseHead)
-    for conv in (*network.trunk.convs, *network.added.convs):
+def _filled(network: Network, numbers: Numbers) -> Arrays:
+    assert isinstance(network.head, GridHead)
+    for conv in (*network.body.trunk.convs, *network.body.added.convs):
         _fill_conv(conv, numbers)
-    cells: int = math.prod(network.head.grid)
+    cells: int = math.prod(network.head.grid_at(SIZE))
     positions = cells
     for layer in (*network.head.hidden, network.head.output):
         if isinstance(layer, LocallyConnected):
@@ -68,8 +69,8 @@ def _filled(network: YOLOv1, numbers: Numbers) -> Arrays:
             _fill_dense(layer, numbers, positions)
             positions = 1
     # Darknet lists all class scores, then all confidences, then all boxes; a cell here lists its own, boxes first.
-    output, boxes = network.head.output, network.boxes
-    ends = np.cumsum([network.classes, boxes]) * cells
+    output, boxes = network.head.output, network.head.boxes
+    ends = np.cumsum([network.head.classes, boxes]) * cells
     parts = [part.reshape(cells, -1) for part in np.split(np.arange(output.bias.shape[0]), ends)]
     order = np.concatenate(parts[::-1], axis=1).ravel()
     for weights in (output.kernel, output.bias):

@@ -13,7 +13,7 @@ from pydantic import Field, Json, PositiveInt, StrictBool
 
 from yolojax.base.errors import UserError
 from yolojax.base.outputs import write_whole
-from yolojax.models.family import ModelSpec
+from yolojax.heads.interface import ModelSpec
 from yolojax.weights.stored import DOWNLOAD_AGAIN, Weights, check_input_size, read_file
 
 FORMAT = 1

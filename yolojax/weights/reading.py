@@ -4,7 +4,7 @@ from etils import epath
 
 from yolojax.base import files
 from yolojax.base.errors import UserError
-from yolojax.models.family import Network
+from yolojax.models.network import Network
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, count_parameters, folded, with_arrays
 from yolojax.weights import csp_names, darknet, native, yolov7_names

@@ -10,7 +10,8 @@ from etils import epath
 
 from yolojax.base import files
 from yolojax.base.errors import UserError
-from yolojax.models.family import ModelSpec, Size
+from yolojax.base.settings import Size
+from yolojax.heads.interface import ModelSpec
 from yolojax.nn.arrays import Arrays
 
 MAX_FILE_BYTES = 8 * 2**30

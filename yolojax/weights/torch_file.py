@@ -18,7 +18,7 @@ import numpy as np
 from etils import epath
 
 from yolojax.base.errors import UserError
-from yolojax.models.family import Size
+from yolojax.base.settings import Size
 from yolojax.weights import pickles
 from yolojax.weights.pickles import MAX_NAME_LENGTH, StandIn
 from yolojax.weights.stored import DOWNLOAD_AGAIN, read_file

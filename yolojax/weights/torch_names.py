@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from yolojax.base.errors import UserError
-from yolojax.models.family import ModelSpec, Network
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.network import Network
 from yolojax.nn.arrays import Arrays, arrays_of, folded, named_blocks, variables, with_arrays
 from yolojax.weights.stored import Weights, check_input_size
 from yolojax.weights.torch_file import MAX_CLASSES, TorchModel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolojax.base.names import matching_classes
-from yolojax.models.family import Network
+from yolojax.models.network import Network
 from yolojax.models.registry import build
 from yolojax.nn.arrays import Arrays, arrays_of
 from yolojax.weights.stored import Weights

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from yolojax.data.tiles import Tiles
+from yolojax.base.settings import Size
+from yolojax.heads.anchor import Implicit
 from yolojax.models.registry import build
-from yolojax.models.yolov7.head import Implicit
 from yolojax.nn import ops
 from yolojax.nn.arrays import Arrays, arrays_of, folded, initialised, named_blocks, with_arrays
 from yolojax.nn.batch_norm import PIXELS, Activation
@@ -21,12 +21,10 @@ from yolojax.nn.layers import BatchNorm, Conv, RepConv
 from yolojax.nn.ops import Map
 from yolojax.weights.stored import Weights
 
-MEASURED_IMAGES = 32
-
 Moments = tuple[Float[np.ndarray | Array, "c"], Float[np.ndarray | Array, "c"]]  # each channel's mean and variance
 
 
-def unfolded(weights: Weights, tiles: Tiles) -> Weights:
+def unfolded(weights: Weights, size: Size, images: list[np.ndarray]) -> Weights:
     """Weights for `transfer` that predict the same. They lack any auxiliary branch, which folding dropped."""
     parts, arrays = named_blocks(build(weights.spec)), dict(weights.arrays)
     # An idle second branch has a scale of zero, and a random kernel, without which that scale would get no gradient.
@@ -38,7 +36,7 @@ def unfolded(weights: Weights, tiles: Tiles) -> Weights:
     for name, part in (idle | {name: part for name, part in parts.items() if isinstance(part, Implicit)}).items():
         arrays |= {f"{name}.{key}": array * (key != "norm.scale") for key, array in arrays_of(part).items()}
 
-    for name, (mean, variance) in _measured(weights, tiles).items():
+    for name, (mean, variance) in _measured(weights, size, images).items():
         if isinstance(norm := parts.get(f"{name}.norm"), BatchNorm):
             scale, bias = np.sqrt(variance + norm.epsilon), arrays.pop(f"{name}.bias") + mean
             own = {"mean": mean, "var": variance, "scale": scale, "bias": bias}
@@ -46,9 +44,9 @@ def unfolded(weights: Weights, tiles: Tiles) -> Weights:
     return Weights(weights.spec, arrays)
 
 
-def _measured(weights: Weights, tiles: Tiles) -> dict[str, Moments]:
-    """The moments of each convolution's output, before its bias, over images from all through the set."""
-    network = folded(build(replace(weights.spec, size=tiles.size)))
+def _measured(weights: Weights, size: Size, images: list[np.ndarray]) -> dict[str, Moments]:
+    """The moments of each convolution's output, before its bias."""
+    network = folded(build(replace(weights.spec, size=size)))
     # A dense head of another size stays blank. No batch norm follows it.
     fitting = {
         name: x for name, blank in arrays_of(network).items() if (x := weights.arrays[name]).shape == blank.shape
@@ -73,7 +71,6 @@ def _measured(weights: Weights, tiles: Tiles) -> dict[str, Moments]:
         return moments
 
     arrays = jax.device_put(fitting)
-    indices = np.linspace(0, len(tiles) - 1, min(MEASURED_IMAGES, len(tiles))).round().astype(int).tolist()
-    by_image = [jax.device_get(moments_of(arrays, tiles.pixels(index))) for index in indices]
+    by_image = [jax.device_get(moments_of(arrays, image)) for image in images]
     stacked = jax.tree.map(lambda *each: np.stack(each), *by_image)
     return {name: (means.mean(0), variances.mean(0) + means.var(0)) for name, (means, variances) in stacked.items()}

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from yolojax.assign.slots import ANCHORS_PER_CELL, FIRST_CLASS
 from yolojax.base.errors import UserError
-from yolojax.models.family import ModelSpec
-from yolojax.models.yolov7 import YOLOv7
-from yolojax.models.yolov7.grid import ANCHORS_PER_CELL, FIRST_CLASS, STRIDES
-from yolojax.models.yolov7.presets import PRESETS, Down, ElanShape, Preset
+from yolojax.heads.interface import ModelSpec
+from yolojax.models.yolov7 import PRESETS, STRIDES, Down, ElanShape, Preset, build
 from yolojax.nn import ops
 from yolojax.nn.layers import Activation
 from yolojax.weights.stored import Weights
@@ -36,7 +35,7 @@ def convert(model: TorchModel) -> Weights:
     """A deploy file gives a model without auxiliary heads, whose implicit layers start out doing nothing."""
     spec = describe(model)
     try:
-        network = YOLOv7(spec)
+        network = build(spec)
     except UserError as error:
         raise unknown_architecture(model, str(error)) from None
     # `fuse()` moves the implicit layers into the head's convolutions, but leaves their tensors behind.
