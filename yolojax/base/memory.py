@@ -1,9 +1,11 @@
-"""The host's memory: how much of it this process may take, and pausing its garbage collector."""
+"""The host's memory: how much of it this process may take, asking for huge pages, and pausing its garbage collector."""
 
 import collections
 import contextlib
+import ctypes
 import gc
 import socket
+import threading
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -15,6 +17,7 @@ CGROUP_FILES = {
     "": ("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current"),
     "memory": ("sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes"),
 }
+MADV_HUGEPAGE, MADV_COLLAPSE = 14, 25  # for the pages still to be touched; for the rest, since Linux 6.1
 
 # How many of the job's processes draw on each pool. `cluster.join` counts them.
 sharers: collections.Counter[str] = collections.Counter()
@@ -72,3 +75,40 @@ def without_collecting() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def huge_pages() -> Iterator[None]:
+    """Within this block, a thread asks Linux for huge pages for each new, large mapping. It changes no setting.
+
+    On the CPU, XLA allocates a step's gigabytes anew each time, and faulting in small pages takes a third of the step.
+    `mallopt` cannot prevent that, since glibc maps afresh each large block of a thread other than the main one.
+    """
+    done = threading.Event()
+    if "[madvise]" in _text(ROOT / "sys/kernel/mm/transparent_hugepage/enabled"):  # else given always, or never
+        threading.Thread(target=_advise, args=(done, set(_large_mappings())), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _advise(done: threading.Event, older: set[tuple[int, int]]) -> None:
+    import resource  # Windows lacks it
+
+    madvise, seen = ctypes.CDLL(None).madvise, 0
+    while not done.wait(0.004):
+        if (faults := resource.getrusage(resource.RUSAGE_SELF).ru_minflt) > seen + 2048:  # a look costs as 1,000 do
+            for start, end in set(_large_mappings()) - older:
+                for advice in (MADV_HUGEPAGE, MADV_COLLAPSE):
+                    madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
+            seen = faults
+
+
+def _large_mappings() -> Iterator[tuple[int, int]]:
+    """The bounds of the anonymous mappings of 32 MiB or more. glibc reuses smaller blocks."""
+    for line in _text(ROOT / "proc/self/maps").splitlines():
+        if line.endswith("rw-p 00000000 00:00 0 "):
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if end - start >= 32 << 20:
+                yield start, end
