@@ -12,11 +12,10 @@ from flax import nnx
 
 from tests.bucket import bucket  # noqa: F401
 from yolojax.base.errors import UserError
-from yolojax.config import OptimizerSettings
+from yolojax.config import configure
 from yolojax.nn.layers import Block
 from yolojax.training.checkpoints import Checkpoints
-from yolojax.training.optimizer import initial_state
-from yolojax.training.packing import Packing
+from yolojax.training.optimizer import initial_state, packing_for
 from yolojax.training.progress import Progress
 
 # ruff: noqa: F811
@@ -40,11 +39,12 @@ class Network(Block):
         self.kernel = nnx.Param(np.zeros((30, 40), np.float32))
 
 
-PACKING = Packing(Network())
+CONFIG, _ = configure(None, {"model": "yolov1-mini", "data.source": "-"})
+PACKING = packing_for(Network(), CONFIG)
 
 
 def state_at(step):
-    return initial_state({"kernel": np.full((30, 40), step, np.float32)}, PACKING, OptimizerSettings())
+    return initial_state({"kernel": np.full((30, 40), step, np.float32)}, PACKING, CONFIG)
 
 
 def resume(folder, *steps):

@@ -1,13 +1,13 @@
 import jax
 import numpy as np
+import optax
 import pytest
 from flax import nnx
 
 from yolojax.config import configure
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.nn.layers import Block, Conv, projection
-from yolojax.training.optimizer import initial_state, update
-from yolojax.training.packing import TRAINED, Packing
+from yolojax.training.optimizer import initial_state, packing_for, update
 from yolojax.training.schedule import Hyperparameters, Schedule
 
 
@@ -51,7 +51,7 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     per_epoch, epochs = 5, 20
     config, _ = configure("yolov9-coco", {"batch": batch, "epochs": epochs, "schedule.warmup_steps": least_warmup})
     network, rng = initialised(Small(), 0), np.random.default_rng(0)
-    packing, schedule = Packing(network), Schedule(config, per_epoch * batch)
+    packing, schedule = packing_for(network, config), Schedule(config, per_epoch * batch)
 
     def drawn(kind, scale):
         return {name: np.float32(scale * rng.normal(size=x.shape)) for name, x in arrays_of(network, kind).items()}
@@ -61,12 +61,10 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     wanted = list(transcription(arrays_of(network), batches, batch, per_epoch, epochs, least_warmup))
     assert len(wanted) >= 20
 
-    step = jax.jit(
-        lambda state, g, s, hyper: update(state, g, s, Hyperparameters(*hyper), packing, config.optimizer, batch)
-    )
-    state, seen = initial_state(arrays_of(network), packing, config.optimizer), []
+    step = jax.jit(lambda state, g, s, hyper: update(state, g, s, Hyperparameters(*hyper), config))
+    state, seen = initial_state(arrays_of(network), packing, config), []
     for t, (gradient, statistics) in enumerate(batches):
-        packed = packing.pack(gradient, packing.keys(*TRAINED)), packing.pack(statistics, packing.keys("statistic"))
+        packed = packing.pack(gradient, packing.trained), packing.pack(statistics, packing.statistics)
         state = jax.device_get(step(state, *packed, schedule.as_array(t)))
         if state.updates > len(seen):
             seen.append((packing.unpack(state.weights), packing.unpack(state.average)))
@@ -74,29 +72,16 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
 
 
 def test_adamw_matches_optax_and_honours_rate_factors():
-    import optax
-
-    config, _ = configure(None, {"model": "gelan-t", "data.source": "shapes"})
-    network, settings = initialised(Small(), 0), config.optimizer
-    packing, weights = Packing(network, rate_factors={"layers.0": 0.5}), arrays_of(network, nnx.Param)
+    config, _ = configure(None, {"model": "gelan-t", "data.source": "-"}, ["optimizer.rate_factors={layers.0: 0.5}"])
+    network = initialised(Small(), 0)
+    packing, weights = packing_for(network, config), arrays_of(network, nnx.Param)
     kernels = {name: name.endswith("kernel") for name in weights}
     theirs = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.1, b2=0.99, weight_decay=0.05, mask=kernels))
-    state, their_state, rng = (
-        initial_state(arrays_of(network), packing, settings),
-        theirs.init(weights),
-        np.random.default_rng(0),
-    )
+    state, their_state = initial_state(arrays_of(network), packing, config), theirs.init(weights)
+    rng, hyper = np.random.default_rng(0), Hyperparameters(0.1, 0.1, 0.9, 1, 1)
     for _ in range(3):
         gradient = {name: rng.standard_normal(x.shape, np.float32) for name, x in weights.items()}
-        state = update(
-            state,
-            packing.pack(gradient, packing.keys(*TRAINED)),
-            {},
-            Hyperparameters(0.1, 0.1, 0.9, 1, 1),
-            packing,
-            settings,
-            16,
-        )
+        state = update(state, packing.pack(gradient, packing.trained), {}, hyper, config)
         change, their_state = theirs.update(gradient, their_state, weights)
         weights = {name: x + change[name] * (0.5 if name.startswith("layers.0") else 1) for name, x in weights.items()}
     for name, wanted in weights.items():

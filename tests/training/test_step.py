@@ -45,7 +45,7 @@ def test_one_and_four_devices_take_the_same_step(seed_and_step):
 def test_the_gradient_is_the_slope_of_the_reported_loss():
     """Of the classifier, since a detector's loss has targets that move with its boxes and pass no gradient."""
     _, step, (state, *rest) = stepper(*SGD, "augment.mosaic=0", "micro_batch=4", model="yolov1-mini-classifier")
-    gradients, distance = jax.device_get(step(jax.tree.map(np.copy, state), *rest))[0].momentum, 1e-3
+    gradients, distance = jax.device_get(step(jax.tree.map(np.copy, state), *rest))[0].optimizer["momentum"].trace, 1e-3
     length = np.sqrt(sum(np.square(gradient).sum() for gradient in gradients.values()))
 
     def loss_at(offset):
@@ -66,14 +66,15 @@ def test_the_step_as_written_for_gpus_is_the_cpus():
 def test_micro_batches_accumulate_to_the_whole_batchs_gradient():
     frozen = "freeze=[trunk,added]"  # batch statistics are each micro-batch's own
     whole, in_parts = stepped(*SGD, frozen), stepped(*SGD, frozen, "micro_batch=4")
-    assert max(np.abs(gradient).max() for gradient in whole[0].momentum.values()) > 0.01
+    assert max(np.abs(gradient).max() for gradient in whole[0].optimizer["momentum"].trace.values()) > 0.01
     assert_close(in_parts, whole)
 
 
 def test_a_non_finite_step_changes_no_state():
     _, step, (state, *rest) = stepper(*SGD, count=4)
     state = jax.tree.map(np.copy, state)
-    state.weights["kernel 1"][:] = 1e30
+    for pack in (pack for pack in state.weights if pack.role == "kernel"):
+        state.weights[pack][:] = 1e30
     after, outcome = step(jax.tree.map(np.copy, state), *rest)
     assert not outcome.finite
     jax.tree.map(np.testing.assert_array_equal, after, state)

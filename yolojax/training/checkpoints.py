@@ -1,9 +1,10 @@
 """Orbax checkpoints, written in the background by one process.
 
-Each part of the state is one vector, beside the names and shapes of the arrays that it holds, so that a checkpoint
-depends neither on the devices nor on how the arrays are packed for speed.
+Each part of the state's tree, such as `optimizer.adam.mu`, is one vector, beside the names and shapes of its arrays. So
+a checkpoint depends neither on the devices nor on how the arrays are packed.
 """
 
+import collections
 import contextlib
 import dataclasses
 import json
@@ -26,10 +27,11 @@ from yolojax.base.errors import UserError
 from yolojax.base.files import is_remote
 from yolojax.base.outputs import write_whole
 from yolojax.training.optimizer import State
-from yolojax.training.packing import Packing, cut
+from yolojax.training.packing import Pack, Packing, cut, join
 from yolojax.training.progress import Progress
 
-FORMAT = 1
+FORMAT = 2
+IN_FORMAT_1 = {"mu": "momentum", "trace": "momentum", "nu": "variance", "count": "updates"}  # by a part's last word
 KEPT = 2
 _COMMITTED = "commit_success.txt"  # Orbax writes it last, since a bucket cannot rename a finished folder into place
 
@@ -80,13 +82,10 @@ class Checkpoints:
         self.wait()
         if progress.step in self._manager.all_steps():
             return
-        vectors, shapes = {}, {}
-        for part, value in jax.device_get(state)._asdict().items():
-            if not isinstance(value, dict):
-                vectors[part] = np.array(value)
-            elif value:
-                vectors[part] = np.concatenate(list(value.values()))
-                shapes[part] = [item for key in value for item in self.packing.packs[key].shapes.items()]
+        state = jax.device_get(state)
+        shapes = self._shapes(state)
+        leaves = [(_located(path)[0], leaf) for path, leaf in jax.tree.leaves_with_path(state)]
+        vectors = {part: join(leaf for its_part, leaf in leaves if its_part == part) for part in shapes}
         record = {"format_version": FORMAT, "progress": dataclasses.asdict(progress), "shapes": shapes}
         record["checksum"] = _checksum(vectors, record)
         items = ocp.args.Composite(state=ocp.args.PyTreeSave(vectors), record=ocp.args.JsonSave(record))
@@ -149,12 +148,27 @@ class Checkpoints:
             raise UserError(f"{self.folder}: format {record['format_version']} is newer than this yolojax; upgrade it")
         if record.pop("checksum") != _checksum(vectors, record):
             raise ValueError("its checksum does not match")
-        parts: dict[str, Any] = {part: np.asarray(vector) for part, vector in vectors.items()}
-        packed = {
-            part: self.packing.pack(cut(parts[part], dict(shapes)), getattr(like, part))
-            for part, shapes in record["shapes"].items()
-        }
-        return like._replace(**parts | packed), Progress(**record["progress"])
+        arrays = {}
+        for part, wanted in self._shapes(like).items():
+            stored = IN_FORMAT_1.get(part.rpartition(".")[2], part) if record["format_version"] == 1 else part
+            shapes = {name: tuple(shape) for name, shape in record["shapes"].get(stored, [("", ())])}
+            if shapes != dict(wanted):
+                raise UserError(f"{self.folder} is of a run with other classes or layers. Choose another --out.")
+            arrays[part] = cut(np.ravel(vectors[stored]), shapes)
+
+        def filled(path: jax.tree_util.KeyPath, _: Any) -> Any:
+            part, pack = _located(path)
+            return self.packing.pack(arrays[part], [pack])[pack] if pack else arrays[part][""]
+
+        return jax.tree.map_with_path(filled, like), Progress(**record["progress"])
+
+    def _shapes(self, state: State) -> dict[str, list[tuple[str, tuple[int, ...]]]]:
+        """The names and shapes in each part. A part that is one array, such as a count, has the name ""."""
+        shapes: dict[str, list] = collections.defaultdict(list)
+        for path, leaf in jax.tree.leaves_with_path(state):
+            part, pack = _located(path)
+            shapes[part] += self.packing.members[pack].items() if pack else [("", leaf.shape)]
+        return shapes
 
     @contextlib.contextmanager
     def _failures_named(self, verb: str) -> Iterator[None]:
@@ -163,6 +177,12 @@ class Checkpoints:
         except Exception as error:  # a bucket's are not OSErrors
             cause = buckets.brief(error)
             raise UserError(f"{self.folder}: cannot {verb} ({cause}); earlier checkpoints are intact") from None
+
+
+def _located(path: jax.tree_util.KeyPath) -> tuple[str, Pack | None]:
+    """The part of the state that a leaf belongs to, and its pack if it is one."""
+    pack = key if isinstance(key := getattr(path[-1], "key", None), Pack) else None
+    return jax.tree_util.keystr(path[:-1] if pack else path, simple=True, separator="."), pack
 
 
 def _copy(folder: epath.Path, to: Path) -> None:

@@ -1,102 +1,104 @@
-"""The training state, and one batch's update of it: accumulation, clipping, the optimiser and the EMA."""
+"""The training state, and one batch's update of it: accumulation, an Optax chain and the EMA."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from flax import nnx
+from jaxtyping import Array, Bool
 
-from yolojax.config import OptimizerSettings
+from yolojax.config import Config, OptimizerSettings
 from yolojax.nn.arrays import Arrays
-from yolojax.training.packing import TRAINED, Packing, Packs
+from yolojax.training.packing import Packing, Packs, Shapes
 from yolojax.training.schedule import Hyperparameters
 
 AVERAGED_SHARE = 0.1  # of the updates so far, without `ema_ramp`
 
 
+class Optimizer(NamedTuple):
+    """`stages(settings, momentum, weight decay)` turn clipped gradients into a direction. Checkpoints use their names.
+
+    `label(name, shapes of all arrays)` sets arrays apart for a mask or a partition, which finds it as `Pack.label`.
+    """
+
+    stages: Callable[[OptimizerSettings, Array, optax.GradientTransformation], dict[str, optax.GradientTransformation]]
+    label: Callable[[str, Shapes], str] = lambda name, shapes: ""
+
+
+OPTIMIZERS = {
+    "adamw": Optimizer(lambda s, beta, decay: {"adam": optax.scale_by_adam(beta, s.variance_decay), "decay": decay}),
+    "sgd": Optimizer(lambda _, beta, decay: {"decay": decay, "momentum": optax.trace(beta)}),
+    "nesterov": Optimizer(lambda _, beta, decay: {"decay": decay, "momentum": optax.trace(beta, nesterov=True)}),
+}
+
+
 class State(NamedTuple):
     weights: Packs  # with batch statistics
     average: Packs  # their EMA
-    momentum: Packs
-    variance: Packs  # AdamW only
+    optimizer: optax.OptState
     accumulated: Packs  # with a nominal batch only
     batches_accumulated: Any
     updates: Any
 
 
-def initial_state(arrays: Arrays, packing: Packing, settings: OptimizerSettings) -> State:
+def packing_for(network: nnx.Module, config: Config) -> Packing:
+    return Packing(network, config, OPTIMIZERS[config.optimizer.name].label)
+
+
+def chain(config: Config, hyper: Hyperparameters) -> optax.GradientTransformation:
+    """Clipping, the optimiser's stages, and the rates. Only kernels decay, and biases have a rate of their own."""
+    settings, decay = config.optimizer, config.optimizer.weight_decay
+    if nominal := settings.nominal_batch:
+        decay *= config.batch * max(round(nominal / config.batch), 1) / nominal
+    decayed = optax.add_decayed_weights(decay, lambda packs: {pack: pack.role == "kernel" for pack in packs})
+
+    def descend(directions: Any, _: Any) -> Packs:
+        rates = {pack: hyper.bias_rate if pack.role == "bias" else hyper.rate for pack in directions}
+        return {pack: -pack.rate_factor * rate * directions[pack] for pack, rate in rates.items()}
+
+    return optax.named_chain(
+        ("clip", optax.clip_by_global_norm(settings.clip) if settings.clip else optax.identity()),
+        *OPTIMIZERS[settings.name].stages(settings, hyper.momentum, decayed).items(),
+        ("rate", optax.stateless(descend)),
+    )
+
+
+def initial_state(arrays: Arrays, packing: Packing, config: Config) -> State:
     """On the host."""
-    weights = packing.pack(arrays)
+    weights = packing.pack({name: np.asarray(array, np.float32) for name, array in arrays.items()}, packing.members)
+    trained = {pack: weights[pack] for pack in packing.trained}
+    init = chain(config, Hyperparameters(0, 0, 0, 1, 0)).init
+    optimizer = jax.device_get(jax.jit(init, compiler_options={"xla_backend_optimization_level": 0})(trained))
+    accumulated = jax.tree.map(np.zeros_like, trained if config.optimizer.nominal_batch else {})
+    return State(weights, jax.tree.map(np.copy, weights), optimizer, accumulated, np.int32(0), np.int32(0))
 
-    def zeros(needed: bool) -> Packs:
-        return {key: np.zeros_like(weights[key]) for key in packing.keys(*TRAINED) if needed}
 
-    slots = zeros(True), zeros(settings.name == "adamw"), zeros(settings.nominal_batch is not None)
-    return State(weights, packing.pack(arrays), *slots, np.zeros((), np.int32), np.zeros((), np.int32))
-
-
-def update(
-    state: State,
-    gradients: Packs,
-    statistics: Packs,
-    hyper: Hyperparameters,
-    packing: Packing,
-    settings: OptimizerSettings,
-    batch: int,
-) -> State:
+def update(state: State, gradients: Packs, statistics: Packs, hyper: Hyperparameters, config: Config) -> State:
     """`gradients` are those of an average image; a nominal batch sums them over its images, as the originals do."""
     state = state._replace(weights=state.weights | statistics)
-    if settings.nominal_batch is None:
-        return _applied(state, gradients, hyper, packing, settings, settings.weight_decay)
-    summed = jax.tree.map(lambda old, new: old + batch * new, state.accumulated, gradients)
+    if config.optimizer.nominal_batch is None:
+        return _applied(state, gradients, hyper, config)
+    summed: Any = optax.tree.add_scale(state.accumulated, config.batch, gradients)
     waiting = state._replace(accumulated=summed, batches_accumulated=state.batches_accumulated + 1)
-    emptied = state._replace(accumulated=optax.tree.zeros_like(summed), batches_accumulated=jnp.zeros((), int))
-    decay = settings.weight_decay * batch * max(round(settings.nominal_batch / batch), 1) / settings.nominal_batch
-    applied = _applied(emptied, summed, hyper, packing, settings, decay)
-    return choose(waiting.batches_accumulated >= hyper.accumulate, applied, waiting)
+    emptied = state._replace(accumulated=optax.tree.zeros_like(summed), batches_accumulated=0)
+    return choose(waiting.batches_accumulated >= hyper.accumulate, _applied(emptied, summed, hyper, config), waiting)
 
 
 def choose(condition: Bool[Array, ""], if_true: State, if_false: State) -> State:
     """A select, not a branch, which would make a GPU wait for the host."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return optax.tree.where(condition, if_true, if_false)
 
 
-def _applied(
-    state: State, gradients: Packs, hyper: Hyperparameters, packing: Packing, settings: OptimizerSettings, decay: float
-) -> State:
-    trained = {key: state.weights[key] for key in gradients}
-    decayed = optax.add_decayed_weights(decay, {key: packing.packs[key].role == "kernel" for key in trained})
-
-    def through(transform: optax.GradientTransformation, values: Any) -> Any:
-        return transform.update(values, transform.init(trained), trained)[0]
-
-    if settings.clip is not None:
-        gradients = through(optax.clip_by_global_norm(settings.clip), gradients)
-    moments: Any
-    if settings.name == "adamw":
-        adam = optax.scale_by_adam(hyper.momentum, settings.variance_decay)
-        direction, moments = adam.update(
-            gradients, optax.ScaleByAdamState(state.updates, state.momentum, state.variance)
-        )
-        direction, state = through(decayed, direction), state._replace(momentum=moments.mu, variance=moments.nu)
+def _applied(state: State, gradients: Packs, hyper: Hyperparameters, config: Config) -> State:
+    trained, settings, updates = {pack: state.weights[pack] for pack in gradients}, config.optimizer, state.updates + 1
+    changes, optimizer = chain(config, hyper).update(gradients, state.optimizer, trained)
+    weights = state.weights | optax.tree.add(trained, changes)
+    if settings.ema_ramp is None:
+        kept = jnp.clip(1 - 1 / (AVERAGED_SHARE * updates), 0, settings.ema_decay)
     else:
-        heavy_ball = optax.trace(hyper.momentum, nesterov=settings.name == "nesterov")
-        direction, moments = heavy_ball.update(through(decayed, gradients), optax.TraceState(state.momentum))
-        state = state._replace(momentum=moments.trace)
-
-    weights = dict(state.weights)
-    for key in trained:
-        role, factor, _ = packing.packs[key]
-        weights[key] -= factor * (hyper.bias_rate if role == "bias" else hyper.rate) * direction[key]  # type: ignore[index]
-    updates = state.updates + 1
-    share = 1 - _ema_decay(updates, settings)
-    average = jax.tree.map(lambda old, new: old + share * (new - old), state.average, weights)
-    return state._replace(weights=weights, average=average, updates=updates)
-
-
-def _ema_decay(updates: Array, settings: OptimizerSettings) -> Float[Array, ""]:
-    if settings.ema_ramp is not None:
-        return settings.ema_decay * (1 - jnp.exp(-updates / settings.ema_ramp))
-    return jnp.clip(1 - 1 / (AVERAGED_SHARE * updates), 0, settings.ema_decay)
+        kept = settings.ema_decay * (1 - jnp.exp(-updates / settings.ema_ramp))
+    average = jax.tree.map(lambda old, new: old + (1 - kept) * (new - old), state.average, weights)
+    return state._replace(weights=weights, average=average, optimizer=optimizer, updates=updates)

@@ -1,77 +1,85 @@
-"""Hundreds of small arrays as a few long vectors, so that the optimiser is a few kernels and a call a few buffers."""
+"""Hundreds of arrays as a few dozen, so that a step launches few kernels and takes few buffers.
+
+Arrays that train alike share a pack. Vectors are joined, and kernels of one shape are stacked on a new first axis.
+"""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from flax import nnx
 
+from yolojax.base import devices
 from yolojax.base.errors import UserError
 from yolojax.base.names import within
+from yolojax.config import Config
 from yolojax.nn.arrays import Arrays, variables
 
-Packs = dict[str, Any]  # vectors, by the pack's name
-Role = Literal["kernel", "bias", "scale", "statistic", "frozen"]
-TRAINED = ("kernel", "bias", "scale")
-ALONE = 1 << 22  # an array this long keeps a pack to itself: joining would only copy it
+Shapes = Mapping[str, tuple[int, ...]]
+ALONE = 1 << 22  # an array this long keeps a pack to itself, since stacking would only copy it
 
 
 class Pack(NamedTuple):
-    role: Role
+    """What a pack's arrays have in common. It is the pack's key in every tree, and masks select by it."""
+
+    role: str  # "kernel", "bias", "other" for any other parameter, "statistic" or "frozen"
     rate_factor: float
-    shapes: dict[str, tuple[int, ...]]
+    label: str  # given by the optimiser
+    shape: tuple[int, ...]  # empty for joined vectors and scalars
+    alone: str  # the name of a large array
+
+
+Packs = dict[Pack, Any]
 
 
 class Packing:
-    def __init__(
-        self, network: nnx.Module, frozen: Iterable[str] = (), rate_factors: Mapping[str, float] | None = None
-    ) -> None:
-        named, rate_factors = variables(network), rate_factors or {}
-        for setting, parts in (("freeze", frozen), ("optimizer.rate_factors", rate_factors)):
+    def __init__(self, network: nnx.Module, config: Config, label: Callable[[str, Shapes], str]) -> None:
+        named, factors = variables(network), config.optimizer.rate_factors
+        for setting, parts in (("freeze", config.freeze), ("optimizer.rate_factors", factors)):
             for part in parts:
                 if not any(within(name, part) for name in named):
                     choices = ", ".join(sorted({name.split(".")[0] for name in named}))
                     raise UserError(f"setting '{setting}' names no part '{part}'; the network has {choices}")
-        self.packs: dict[str, Pack] = {}
-        for name, variable in named.items():
-            role = "frozen" if any(within(name, part) for part in frozen) else _role(name, variable)
-            factor = math.prod(value for part, value in rate_factors.items() if within(name, part))
-            key = name if math.prod(variable.shape) >= ALONE else f"{role} {factor}"
-            self.packs.setdefault(key, Pack(role, factor, {})).shapes[name] = variable.shape
-        if not self.keys(*TRAINED):
+        shapes = {name: variable.shape for name, variable in named.items()}
+        self.members: dict[Pack, dict[str, tuple[int, ...]]] = {}
+        for name, shape in shapes.items():
+            role = "frozen" if any(within(name, part) for part in config.freeze) else _role(name, named[name])
+            factor = math.prod(value for part, value in factors.items() if within(name, part))
+            alone = name if math.prod(shape) >= ALONE else ""
+            pack = Pack(role, factor, label(name, shapes), shape if len(shape) > 1 else (), alone)
+            self.members.setdefault(pack, {})[name] = shape
+        self.statistics = [pack for pack in self.members if pack.role == "statistic"]
+        self.trained = [pack for pack in self.members if pack.role not in ("statistic", "frozen")]
+        if not self.trained:
             raise UserError("setting 'freeze' leaves nothing to train")
 
-    def keys(self, *roles: str) -> list[str]:
-        return [key for key, pack in self.packs.items() if pack.role in roles]
-
-    def pack(self, arrays: Arrays, keys: Iterable[str] | None = None) -> Packs:
-        packs = {}
-        for key in self.packs if keys is None else keys:
-            parts = [arrays[name].ravel() for name in self.packs[key].shapes]
-            packs[key] = _library(parts[0]).concatenate(parts)
-        return packs
+    def pack(self, arrays: Arrays, packs: Iterable[Pack]) -> Packs:
+        return {pack: join((arrays[name] for name in self.members[pack]), pack.shape) for pack in packs}
 
     def unpack(self, packs: Packs) -> Arrays:
-        arrays: Arrays = {}
-        for key, vector in packs.items():
-            arrays |= cut(vector, self.packs[key].shapes)
-        return arrays
+        return {name: array for pack in packs for name, array in cut(packs[pack], self.members[pack]).items()}
 
 
-def cut(vector: Any, shapes: Mapping[str, Iterable[int]]) -> Arrays:
-    """The gradient of one `split` is one concatenation, where slices would each be padded and added."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    parts = _library(vector).split(vector, ends[:-1])
+def join(arrays: Iterable[Any], shape: tuple[int, ...] = ()) -> Any:
+    parts = [array.reshape(-1, *shape) for array in arrays]
+    return parts[0].__array_namespace__().concatenate(parts)
+
+
+def cut(joined: Any, shapes: Shapes) -> Arrays:
+    """The arrays that `join` joined, from a vector or a stack."""
+    lengths = [math.prod(shape) // math.prod(joined.shape[1:]) for shape in shapes.values()]
+    starts = np.cumsum([0, *lengths[:-1]], dtype=np.int32)
+    if isinstance(joined, np.ndarray) or devices.platform() != "cpu":
+        parts = joined.__array_namespace__().split(joined, starts[1:])
+    else:  # With their starts hidden from the compiler, slices of one length share their machine code.
+        hidden = zip(jax.lax.optimization_barrier(list(starts)), lengths, strict=True)
+        parts = [jax.lax.dynamic_slice_in_dim(joined, *span, allow_negative_indices=False) for span in hidden]
     return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
 
 
-def _role(name: str, variable: nnx.Variable) -> Role:
+def _role(name: str, variable: nnx.Variable) -> str:
     if not isinstance(variable, nnx.Param):
         return "statistic"
-    return "kernel" if name.endswith("kernel") else "bias" if name.endswith("bias") else "scale"
-
-
-def _library(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray) else jnp
+    return "kernel" if name.endswith("kernel") else "bias" if name.endswith("bias") else "other"

@@ -18,6 +18,7 @@ from yolojax.models.network import Network
 from yolojax.models.registry import build
 from yolojax.nn.arrays import Arrays, arrays_of, count_parameters, initialised
 from yolojax.training import fingerprints
+from yolojax.training.optimizer import packing_for
 from yolojax.training.packing import Packing
 from yolojax.training.schedule import Schedule
 from yolojax.weights import timm
@@ -79,7 +80,7 @@ def plan_run(config: Config, init: Weights | None, stored: Config | None = None)
     of_data, revisions = fingerprints.of_data(data, train, val, stored)
     noted = of_data | fingerprints.of_init(config, init, stored)
     config = config.model_copy(update={"options": dict(spec.options), "fingerprints": noted})
-    packing = Packing(network, config.freeze, config.optimizer.rate_factors)
+    packing = packing_for(network, config)
     slots = config.data.object_slots or object_slots(tiles.counts, config.augment)
     return Plan(config, spec, network, packing, tiles, slots, val, Schedule(config, len(tiles)), revisions)
 

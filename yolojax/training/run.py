@@ -42,9 +42,9 @@ def train(chosen: Values) -> int:
     plan = plan_run(config, init, stored)
     with contextlib.ExitStack() as stack, _memory_advice(config):
         arrays = arrays_of(plan.network) if stored else starting_arrays(plan, init)
-        kept, state, progress = _resume(plan, initial_state(arrays, plan.packing, config.optimizer), stack)
+        kept, state, progress = _resume(plan, initial_state(arrays, plan.packing, config), stack)
         if stored and not progress.step:  # its only checkpoint was never finished
-            state = initial_state(starting_arrays(plan, resolve(chosen)[1]), plan.packing, config.optimizer)
+            state = initial_state(starting_arrays(plan, resolve(chosen)[1]), plan.packing, config)
         mesh = devices.batch_mesh()
         requests = Requests(mesh, 60 * config.logging.checkpoint_minutes)
         state = devices.put(state, devices.whole(mesh))

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import numpy as np
 import yaml
 from etils import epath
 
@@ -123,8 +121,6 @@ def opened(plan: Plan, fresh: State) -> Iterator[tuple[Records, State, Progress]
             write_config(folder, config)
         checkpoints = Checkpoints(folder / CHECKPOINTS, plan.packing)
         state, progress = checkpoints.restore(fresh)
-        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, fresh):
-            raise UserError(f"{folder} holds a run with other classes than the data has now. Choose another --out.")
         if progress.step > steps:
             raise UserError(f"{folder} has already trained for more than {config.epochs} epochs; raise --epochs")
         if plan.revisions:

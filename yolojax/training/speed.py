@@ -22,8 +22,7 @@ from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised
 from yolojax.nn.flops import training_flops
 from yolojax.objects import Objects
-from yolojax.training.optimizer import initial_state
-from yolojax.training.packing import Packing
+from yolojax.training.optimizer import initial_state, packing_for
 from yolojax.training.plan import check_batch
 from yolojax.training.schedule import Schedule
 from yolojax.training.step import make_step
@@ -54,8 +53,8 @@ def matrix_rate(dtype: np.dtype) -> float:
 
 def made_up_step(config: Config, network: Network, mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
     """The jitted step, and arguments for it on the host."""
-    packing = Packing(network, config.freeze, config.optimizer.rate_factors)
-    state = initial_state(arrays_of(network), packing, config.optimizer)
+    packing = packing_for(network, config)
+    state = initial_state(arrays_of(network), packing, config)
     hyper = Schedule(config, 100 * config.batch).as_array(1)
     arguments = state, made_up_window(config), np.zeros(2, np.int32), hyper, np.zeros(mesh.size, np.int32)
     return make_step(network, packing, config, object_slots(np.array([OBJECTS_EACH]), config.augment), mesh), arguments

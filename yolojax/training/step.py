@@ -12,12 +12,17 @@ from yolojax.augment.batch import augment
 from yolojax.base import devices
 from yolojax.config import Config
 from yolojax.data.tiles import Tile
+<<<<<<< HEAD
 from yolojax.losses import Terms
 from yolojax.models.network import Network
 from yolojax.nn.arrays import arrays_of, in_training_mode, with_arrays
+=======
+from yolojax.models.family import Network, Terms
+from yolojax.nn.arrays import Arrays, arrays_of, with_arrays
+>>>>>>> 0606ef6 (Make the optimiser an Optax chain over kernels that keep their shapes)
 from yolojax.objects import Objects
 from yolojax.training.optimizer import State, choose, update
-from yolojax.training.packing import TRAINED, Packing, Packs
+from yolojax.training.packing import Packing, Packs
 from yolojax.training.schedule import Hyperparameters
 
 
@@ -35,16 +40,18 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
     network = in_training_mode(network, config.freeze)
 
     def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> tuple[Packs, Packs, Terms]:
-        def loss_of(trained: Packs) -> tuple[Array, tuple[Packs, Terms]]:
-            live = with_arrays(network, packing.unpack(weights | trained))
+        def loss_of(trained: Arrays, others: Arrays) -> tuple[Array, tuple[Packs, Terms]]:
+            live = with_arrays(network, trained | others)
             with jax.named_scope("network"):
                 outputs = live(images, key)
             with jax.named_scope("loss"):
                 terms = live.loss(outputs, objects, loss_settings)
-            return optax.tree.sum(terms), (packing.pack(arrays_of(live), packing.keys("statistic")), terms)
+            return optax.tree.sum(terms), (packing.pack(arrays_of(live), packing.statistics), terms)
 
-        gradients, rest = jax.grad(loss_of, has_aux=True)({name: weights[name] for name in packing.keys(*TRAINED)})
-        return gradients, *rest
+        trained = packing.unpack({pack: weights[pack] for pack in packing.trained})
+        others = packing.unpack({pack: weights[pack] for pack in weights if pack not in packing.trained})
+        gradients, rest = jax.grad(loss_of, has_aux=True)(trained, others)
+        return jax.tree.map(_row_major, packing.pack(gradients, packing.trained)), *rest
 
     def in_micro_batches(
         weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray
@@ -59,8 +66,8 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
 
         # Every count-th lane, so that each micro-batch is spread over all devices.
         parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), (images, objects))
-        zeros = {name: jnp.zeros_like(weights[name]) for name in packing.keys(*TRAINED)}
-        start = zeros, {name: weights[name] for name in packing.keys("statistic")}
+        zeros = {pack: jnp.zeros_like(weights[pack]) for pack in packing.trained}
+        start = zeros, {pack: weights[pack] for pack in packing.statistics}
         totals, terms = jax.lax.scan(add, start, (*parts, jax.random.split(key, count)))
         return *totals, jax.tree.map(jnp.mean, terms)
 
@@ -77,7 +84,7 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         gradients, statistics, terms = in_micro_batches(state.weights, images, objects, dropout_key)
         with jax.named_scope("optimizer"):
             finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.sum((statistics, terms)))
-            updated = update(state, gradients, statistics, hyper, packing, config.optimizer, config.batch)
+            updated = update(state, gradients, statistics, hyper, config)
             return choose(finite, updated, state), Outcome(terms, finite, batch.overflow, requests.max())
 
     whole, split = devices.whole(mesh), devices.split(mesh)
@@ -88,3 +95,10 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         donate_argnums=0,
         compiler_options=devices.compiler_options(),
     )
+
+
+def _row_major(gradient: Array) -> Array:
+    """Otherwise cuDNN's layout of a kernel spreads to its update, and each part of the state is transposed and back."""
+    if devices.platform() != "gpu" or gradient.ndim < 5:
+        return gradient
+    return jax.lax.optimization_barrier(gradient.ravel()).reshape(gradient.shape)
