@@ -12,14 +12,9 @@ from yolojax.augment.batch import augment
 from yolojax.base import devices
 from yolojax.config import Config
 from yolojax.data.tiles import Tile
-<<<<<<< HEAD
 from yolojax.losses import Terms
 from yolojax.models.network import Network
-from yolojax.nn.arrays import arrays_of, in_training_mode, with_arrays
-=======
-from yolojax.models.family import Network, Terms
-from yolojax.nn.arrays import Arrays, arrays_of, with_arrays
->>>>>>> 0606ef6 (Make the optimiser an Optax chain over kernels that keep their shapes)
+from yolojax.nn.arrays import Arrays, arrays_of, in_training_mode, with_arrays
 from yolojax.objects import Objects
 from yolojax.training.optimizer import State, choose, update
 from yolojax.training.packing import Packing, Packs
