@@ -26,12 +26,7 @@ class Value:
     order: Axes  # the axes that follow the batch in the graph; those of length 1 may be missing
     primitive: str = ""  # what made it, and from what
     operands: tuple["Operand", ...] = field(default=(), repr=False)
-    reshaped_from: "Value | None" = field(default=None, repr=False)
-
-    @property
-    def origin(self) -> "Value":
-        """The same numbers, before any reshaping."""
-        return self.reshaped_from or self
+    reshaped_from: "Value | None" = field(default=None, repr=False)  # the same numbers, before any reshaping
 
     @property
     def is_map(self) -> bool:
@@ -88,7 +83,7 @@ class Graph:
         return np.moveaxis(x, order, range(len(order))).reshape([x.shape[axis] for axis in order])
 
     def reshaped(self, x: Value, shape: Shape) -> Value:
-        x = x.origin
+        x = x.reshaped_from or x
         if shape == x.shape:
             return x
         before, after = long_axes(x.shape), long_axes(shape)

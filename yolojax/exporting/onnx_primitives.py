@@ -42,7 +42,9 @@ def _reduce(operator: str, graph: Graph, shape: Shape, /, x: Value, *, axes: Axe
     return Value(name, shape, tuple(kept.index(axis) for axis in x.order if axis in kept))
 
 
-def _reshape(graph: Graph, shape: Shape, /, x: Value, **_: Any) -> Value:
+def _reshape(graph: Graph, shape: Shape, /, x: Value, *, dimensions: Axes | None = None, **_: Any) -> Value:
+    if dimensions:
+        x = _transpose(graph, tuple(x.shape[axis] for axis in dimensions), x, permutation=dimensions)
     return graph.reshaped(x, shape)
 
 
@@ -79,6 +81,22 @@ def _split(graph: Graph, shape: Shape, /, x: Value, *, sizes: Sequence[int], axi
     return pieces
 
 
+def _reverse(graph: Graph, shape: Shape, /, x: Value, *, dimensions: Axes) -> Value:
+    x, ones = graph.having(x, dimensions), np.ones(len(dimensions), np.int64)
+    axes = [x.position(axis) for axis in dimensions]
+    return Value(graph.node("Slice", x.name, -ones, -ones - max(shape), axes, -ones), shape, x.order)
+
+
+def _gather(graph: Graph, shape: Shape, /, x: Value, at: Operand, *, dimension_numbers: Any, **_: Any) -> Value:
+    axis, *more = dimension_numbers.start_index_map
+    along_one = not more and dimension_numbers.offset_dims == _other_axes(x, (axis,))
+    if along_one and isinstance(at, np.ndarray) and np.isin(at, range(x.shape[axis])).all():
+        x = graph.having(x, [axis])
+        if shape == (*x.shape[:axis], at.size, *x.shape[axis + 1 :]):
+            return Value(graph.node("Gather", x.name, at.ravel().tolist(), axis=x.position(axis)), shape, x.order)
+    raise Unsupported("a 'gather' other than of fixed places along one axis")
+
+
 def _concatenate(graph: Graph, shape: Shape, /, *operands: Operand, dimension: int) -> Value:
     first = graph.having(graph.batched(operands[0]), [dimension])
     names = [graph.arranged(graph.batched(x), first.order).name for x in operands[1:]]
@@ -88,36 +106,40 @@ def _concatenate(graph: Graph, shape: Shape, /, *operands: Operand, dimension: i
 def _pad(graph: Graph, shape: Shape, /, x: Value, fill: np.ndarray, *, padding_config: Sequence[Shape]) -> Value:
     x = graph.having(x, long_axes(shape))
     before, after, between = zip(*(padding_config[axis] for axis in x.order), strict=True)
-    if any(between):
-        raise Unsupported("interior padding")
+    if any(between) or isinstance(fill, Value):
+        raise Unsupported("padding that is interior, or not constant")
     return Value(graph.node("Pad", x.name, [0, *before, 0, *after], fill), shape, x.order)
 
 
 def _convolve(graph: Graph, shape: Shape, /, x: Value, kernel: np.ndarray, **parameters: Any) -> Value:
-    numbers = parameters["dimension_numbers"]
-    if not x.is_map or {numbers.lhs_spec, numbers.out_spec} != {(0, 3, 1, 2)} or max(parameters["lhs_dilation"]) > 1:
-        raise Unsupported("a convolution that is transposed, or not NHWC")
-    return graph.on_map(
-        "Conv",
-        x,
-        shape,
-        kernel.transpose(numbers.rhs_spec),
-        kernel_shape=[kernel.shape[axis] for axis in numbers.rhs_spec[2:]],  # optional, but OpenCV 4 needs it
-        strides=parameters["window_strides"],
-        pads=_pads(parameters["padding"]),
-        dilations=parameters["rhs_dilation"],
-        group=parameters["feature_group_count"],
-    )
+    numbers, strides, spread = (parameters[key] for key in ("dimension_numbers", "window_strides", "lhs_dilation"))
+    if isinstance(kernel, Value) or {numbers.lhs_spec, numbers.out_spec} != {(0, 3, 1, 2)} or not x.is_map:
+        raise Unsupported("a convolution other than of one NHWC map with a fixed kernel")
+    kernel, groups = kernel.transpose(numbers.rhs_spec), parameters["feature_group_count"]
+    window = {"kernel_shape": kernel.shape[2:], "dilations": parameters["rhs_dilation"]}  # OpenCV 4 needs the first
+    pads = np.ravel(parameters["padding"], "F").tolist()
+    if max(spread) == 1 and min(pads) >= 0:
+        return graph.on_map("Conv", x, shape, kernel, strides=strides, pads=pads, group=groups, **window)
+    if max(*strides, groups) > 1:
+        raise Unsupported("a convolution with strides or groups that is transposed, or has negative padding")
+    # ONNX pads a transposed convolution by all of its kernel's reach, and what differs from that is put right after.
+    reach = (np.array(kernel.shape[2:]) - 1) * window["dilations"]
+    full = (1, *((np.array(x.shape[1:3]) - 1) * spread + 1 + reach).tolist(), shape[3])
+    y = graph.on_map("ConvTranspose", x, full, kernel.swapaxes(0, 1)[..., ::-1, ::-1], strides=spread, **window)
+    margins = np.pad(parameters["padding"] - reach[:, None], [(1, 1), (0, 1)])
+    return _pad(graph, shape, y, np.zeros((), kernel.dtype), padding_config=margins.tolist()) if margins.any() else y
 
 
-def _max_pool(graph: Graph, shape: Shape, /, x: Value, **parameters: Any) -> Value:
+def _pool(operator: str, graph: Graph, shape: Shape, /, x: Value, **parameters: Any) -> Value:
     window, strides, padding = (parameters[key][1:3] for key in ("window_dimensions", "window_strides", "padding"))
-    return graph.on_map("MaxPool", x, shape, kernel_shape=window, strides=strides, pads=_pads(padding))
-
-
-def _pads(padding: Sequence[tuple[int, int]]) -> list[int]:
-    before, after = zip(*padding, strict=True)
-    return [*before, *after]
+    others = *parameters["window_dimensions"][::3], *parameters["base_dilation"], *parameters["window_dilation"]
+    if not x.is_map or shape[::3] != x.shape[::3] or max(others) > 1:
+        raise Unsupported("a pool that is dilated, or not over the rows and columns of one NHWC map")
+    layout = {"kernel_shape": window, "strides": strides, "pads": np.ravel(padding, "F").tolist()}
+    if operator == "MaxPool":
+        return graph.on_map(operator, x, shape, **layout)
+    mean = graph.on_map(operator, x, shape, count_include_pad=1, **layout)
+    return elementwise("Mul", graph, shape, mean, np.array(math.prod(window), np.float32))
 
 
 def _dot(graph: Graph, shape: Shape, /, left: Operand, right: Operand, *, dimension_numbers: Any, **_: Any) -> Value:
@@ -138,17 +160,12 @@ def _matrices(graph: Graph, x: Operand, stacked: Axes, rows: Axes, columns: Axes
     return graph.node("Reshape", moved, [0, *lengths]) if isinstance(moved, str) else moved.reshape(lengths)
 
 
-def _unchanged(graph: Graph, shape: Shape, /, *operands: Operand, **_: Any) -> list[Operand]:
-    return list(operands)
-
-
-ELEMENTWISE = {
-    **{name: name.capitalize() for name in ("add", "sub", "mul", "div", "max", "min", "neg", "exp", "sqrt", "tanh")},
-    **{"logistic": "Sigmoid", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"},
-}
+SAME_NAMES = "add", "sub", "mul", "div", "max", "min", "neg", "abs", "exp", "log", "pow", "sqrt", "tanh", "erf"
+COMPARISONS = {"eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"}
+ELEMENTWISE = {name: name.capitalize() for name in SAME_NAMES} | COMPARISONS | {"logistic": "Sigmoid"}
 RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, operator) for name, operator in ELEMENTWISE.items()},
-    **dict.fromkeys(("stop_gradient", "copy", "optimization_barrier"), _unchanged),
+    **dict.fromkeys(("stop_gradient", "copy", "optimization_barrier"), lambda graph, shape, *same, **_: list(same)),
     "select_n": _select,
     "integer_pow": _power,
     "square": partial(_power, y=2),
@@ -156,14 +173,17 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce_max": partial(_reduce, "ReduceMax"),
     "reduce_sum": partial(_reduce, "ReduceSum"),
     "reshape": _reshape,
-    "squeeze": _reshape,
+    "squeeze": lambda graph, shape, x, **_: graph.reshaped(x, shape),
     "transpose": _transpose,
     "broadcast_in_dim": _broadcast,
     "slice": _slice,
     "split": _split,
+    "gather": _gather,
+    "rev": _reverse,
     "concatenate": _concatenate,
     "pad": _pad,
     "conv_general_dilated": _convolve,
-    "reduce_window_max": _max_pool,
+    "reduce_window_max": partial(_pool, "MaxPool"),
+    "reduce_window_sum": partial(_pool, "AveragePool"),
     "dot_general": _dot,
 }
