@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import gc
+import mmap
 import socket
 import threading
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ CGROUP_FILES = {
     "": ("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current"),
     "memory": ("sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes"),
 }
-MADV_HUGEPAGE, MADV_COLLAPSE = 14, 25  # for the pages still to be touched; for the rest, since Linux 6.1
 
 # How many of the job's processes draw on each pool. `cluster.join` counts them.
 sharers: collections.Counter[str] = collections.Counter()
@@ -94,15 +94,19 @@ def huge_pages() -> Iterator[None]:
 
 
 def _advise(done: threading.Event, older: set[tuple[int, int]]) -> None:
+    """Reading the mappings takes milliseconds, so those found lately are advised again: the next buffer lands there."""
     import resource  # Windows lacks it
 
-    madvise, seen = ctypes.CDLL(None).madvise, 0
-    while not done.wait(0.004):
-        if (faults := resource.getrusage(resource.RUSAGE_SELF).ru_minflt) > seen + 2048:  # a look costs as 1,000 do
-            for start, end in set(_large_mappings()) - older:
-                for advice in (MADV_HUGEPAGE, MADV_COLLAPSE):
-                    madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
-            seen = faults
+    madvise, faults, read_at = ctypes.CDLL(None).madvise, 0, 0
+    lately: collections.deque[set[tuple[int, int]]] = collections.deque(maxlen=16)
+    while not done.wait(0.002):
+        before, faults = faults, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        if faults > read_at + 4096:
+            lately.append(set(_large_mappings()) - older)
+            read_at = faults
+        if faults > before + 32:  # more than huge pages would cause
+            for start, end in set().union(*lately):
+                madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_HUGEPAGE)
 
 
 def _large_mappings() -> Iterator[tuple[int, int]]:
