@@ -24,6 +24,7 @@ def main(
 
     from yolojax.base.console import say
     from yolojax.base.outputs import Output, check_outputs, json_output, numbered_folder, write_json
+    from yolojax.cli.tables import print_counts
     from yolojax.config import configure
     from yolojax.data.census import counts, duplicates
     from yolojax.data.sources import open_data
@@ -42,7 +43,7 @@ def main(
         "problems": [asdict(problem) for problem in problems],
         "duplicates": twins,
     }
-    _print_counts(findings["splits"])
+    print_counts(findings["splits"])
     say(*(f"Note: {note}" for note in opened.notes))
     say(*(f"{'Broken' if problem.fatal else 'Mended'}: {problem}" for problem in problems))
     say(*(f"Duplicate: {a['image']} in {a['split']} is {b['image']} in {b['split']}" for a, b in twins))
@@ -59,24 +60,6 @@ def main(
     if json_file:
         write_json(json_file, findings)
     raise typer.Exit(int(any(problem.fatal for problem in problems)))
-
-
-def _print_counts(splits: dict[str, dict[str, Any]]) -> None:
-    from rich.box import SIMPLE_HEAD
-    from rich.table import Column, Table
-
-    from yolojax.base.console import console
-
-    table = Table("", *(Column(name, justify="right") for name in splits), box=SIMPLE_HEAD)
-    first = next(iter(splits.values()))
-    for key in (key for key, value in first.items() if isinstance(value, int)):
-        table.add_row(key.replace("_", " "), *(f"{split[key]:,}" for split in splits.values()))
-    for percent in first["box_side_percentiles"]:
-        sides = (split["box_side_percentiles"].get(percent, "-") for split in splits.values())
-        table.add_row(f"box side in pixels, {percent}th percentile", *map(str, sides))
-    for name in first["per_class"]:
-        table.add_row(f"class {name}", *(f"{split['per_class'][name]:,}" for split in splits.values()))
-    console.print(table)
 
 
 if __name__ == "__main__":

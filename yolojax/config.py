@@ -3,6 +3,7 @@
 Later sources win: the model's defaults, a recipe, flags, `--set`.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from typing import Annotated, Any, Literal
@@ -18,7 +19,7 @@ from yolojax.base.settings import Decay, Names, Settings, Share, Size, is_one_si
 from yolojax.data.sources import Source
 from yolojax.heads.interface import ModelSpec
 from yolojax.models.network import Network
-from yolojax.models.registry import build
+from yolojax.models.registry import build, import_model
 from yolojax.weights.reading import read_weights
 from yolojax.weights.stored import Weights
 
@@ -100,15 +101,16 @@ Values = dict[str, Any]
 def configure(
     recipe: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()
 ) -> tuple[Config, Weights | None]:
-    return resolve(choose(recipe, flags, assignments))
+    return resolve(choose(recipe, flags, map(assignment, assignments)))
 
 
-def choose(recipe: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()) -> Values:
+def choose(recipe: str | None, flags: Mapping[str, Any], settings: Iterable[tuple[str, Any]] = ()) -> Values:
     """What the user has set. `flags` has dotted keys, and None for those not given."""
     chosen = _recipe(recipe) if recipe else {}
     given = [(key, value) for key, value in flags.items() if value is not None]
-    for key, value in [*given, *map(_assignment, assignments)]:
-        chosen = merged(chosen, _layer({key: value}, "--set"))
+    for key, value in [*given, *settings]:
+        chosen = merged(chosen, _layer({key: os.fspath(value) if isinstance(value, os.PathLike) else value}, "--set"))
+    import_model(str(chosen.get("model")))
     if not chosen.get("model") and not chosen.get("init"):
         source = chosen["data"].get("source") if isinstance(chosen.get("data"), dict) else None
         if recipe or source not in (None, "shapes", "shapes-dense"):
@@ -185,7 +187,7 @@ def _recipe(name: str, extended_by: tuple[str, ...] = ()) -> Values:
     raise UserError(f"{name}: no such config file; the recipes that ship are {shipped}")
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, Any]:
     """Values stay text until their setting's type is known, so that a class called `no` or `007` survives."""
     key, equals, value = text.partition("=")
     if not equals:

@@ -21,11 +21,10 @@ def main(
     no_draw: Annotated[bool, Option("--no-draw", help="Write no drawn images or videos.")] = False,
     show: Annotated[bool, Option("--show", help="Play the results in a window.")] = False,
     skip_bad: command.SkipBad = False,
-    model: command.DarknetModel = None,
+    model: command.Model = None,
 ) -> None:
     """Detect objects in images, videos or a camera's view."""
     from yolojax.base.console import say
-    from yolojax.inference.detector import load
     from yolojax.inference.inputs import find_sources
     from yolojax.inference.pipeline import predict
     from yolojax.inference.writers import Destinations, refuse_overwriting
@@ -33,7 +32,7 @@ def main(
 
     found, wanted = find_sources(sources, skip_bad), Destinations(out, json_file, labels, not no_draw, show)
     refuse_overwriting(wanted, found, weights)
-    detector = load(weights, size=size, score=score, iou=iou, limit=limit or USUAL_LIMIT, model=model)
+    detector = command.load(weights, size=size, score=score, iou=iou, limit=limit or USUAL_LIMIT, model=model)
     with signals.unwinding_on_interrupt():
         say(*predict(detector, found, wanted, skip_bad))
 

@@ -1,7 +1,7 @@
 """`python -m yolojax.train`"""
 
 import signal
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,7 +15,7 @@ NO_PROGRESS = signals.Exit(75, "Stopped by SIGTERM before the first step, so the
 
 def main(
     config: Annotated[str | None, Argument(help="A YAML file, or the name of a recipe that ships.")] = None,
-    model: Annotated[str | None, Option(help="Such as yolov1-resnet18, yolov7-tiny, yolov9-t or yolov8-n.")] = None,
+    model: Annotated[str | None, Option(help="Such as yolov8-n or yolov7-tiny; or package.module:build.")] = None,
     data: Annotated[str | None, Option(help=command.DATA_HELP)] = None,
     out: Annotated[str | None, Option(help="The run folder. The same command on the same folder resumes.")] = None,
     init: Annotated[str | None, Option(help=f"Weights to start from. {command.WEIGHTS_HELP}")] = None,
@@ -38,18 +38,17 @@ def main(
     if settings and config and "=" in config and not config.endswith((".yaml", ".yml")):
         assignments.insert(len(settings), config)
         config = None
-    flags = {"model": model, "data.source": data, "out": out, "init": init, "epochs": epochs, "batch": batch}
-    flags |= {"size": size, "seed": seed, "logging.profile": profile or None, "data.skip_bad": skip_bad or None}
+    flags: dict[str, Any] = {"model": model, "data": data, "out": out, "init": init, "epochs": epochs, "batch": batch}
+    flags |= {"size": size, "seed": seed, "profile": profile, "skip_bad": skip_bad, "host_timeout": host_timeout}
+    flags |= {"coordinator": coordinator, "processes": processes, "process_id": process_id}
     with signals.handled(signal.SIGTERM, NO_PROGRESS):
-        from yolojax.base.console import console
-        from yolojax.config import choose
-        from yolojax.training import cluster
-        from yolojax.training.run import train
+        from yolojax.api import fit
+        from yolojax.config import assignment
 
-        chosen = choose(config, flags, assignments)
-        cluster.join(coordinator, processes, process_id, host_timeout)
-        console.quiet = not cluster.is_leader()
-        raise typer.Exit(train(chosen))
+        try:
+            fit(config, settings=dict(map(assignment, assignments)), **flags)
+        except signals.Stopped as stop:
+            raise typer.Exit(*stop.args) from None
 
 
 if __name__ == "__main__":

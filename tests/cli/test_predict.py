@@ -14,12 +14,12 @@ from pycocotools.coco import COCO
 from typer.testing import CliRunner
 
 import yolojax
-from yolojax import predict
+from yolojax import api, predict
 from yolojax.base.errors import UserError
 from yolojax.cli import command
 from yolojax.data.sources import open_data
 from yolojax.heads.interface import ModelSpec
-from yolojax.inference import detector, pipeline, video
+from yolojax.inference import pipeline, predictor, video
 from yolojax.inference.engine import Engine
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, initialised
@@ -49,9 +49,9 @@ def loaded(weights):
 @pytest.fixture
 def run(weights, loaded, tmp_path, monkeypatch):
     """The command, in an empty folder. Runs with the default options share one compilation."""
-    real_load = detector.load
+    real_load = api.load
     monkeypatch.setattr(
-        detector,
+        api,
         "load",
         lambda w, **given: real_load(w, **given) if any((given | {"limit": None}).values()) else loaded,
     )
@@ -283,7 +283,7 @@ def test_frames_without_times_follow_the_rate(run):
 
 
 def test_phone_video_comes_out_upright_and_in_its_colours(run, monkeypatch):
-    monkeypatch.setattr(detector.Found, "draw", lambda found: found.picture.read())
+    monkeypatch.setattr(predictor.Found, "draw", lambda found: found.picture.read())
     clip("phone.mov", [0, 40], rotation=-90)
     run("phone.mov", "--out", "out")
     frame = played("out/phone.mp4")[1][0]

@@ -29,7 +29,7 @@ from yolojax.models import yolov1 as yolov1
 from yolojax.models.registry import build
 from yolojax.models.yolov1 import Layer
 from yolojax.nms import suppress
-from yolojax.nn.arrays import arrays_of, blocks, folded, initialised, with_arrays
+from yolojax.nn.arrays import arrays_of, folded, initialised, named_blocks, with_arrays
 from yolojax.nn.layers import BatchNorm
 from yolojax.objects import Detections
 from yolojax.weights import native
@@ -53,7 +53,7 @@ def lively(name, size=SIZE):
     """Fresh weights lose the image within a few layers, which would hide errors. Batch norm fitted to it keeps it."""
     spec, rng = ModelSpec(name, size, CLASSES), np.random.default_rng(0)
     network = initialised(build(spec), 0)
-    for norm in (block for block in blocks(network) if isinstance(block, BatchNorm)):
+    for norm in (block for block in named_blocks(network).values() if isinstance(block, BatchNorm)):
         norm.momentum = 0
         for weights, bounds in ((norm.scale, (0.3, 0.7)), (norm.bias, (0, 1.5))):
             weights.set_value(rng.uniform(*bounds, weights.shape).astype(np.float32))
@@ -177,7 +177,17 @@ def test_stablehlo_is_portable_and_takes_any_batch_size(tmp_path, name, options)
     if options:
         assert relative_error(found["scores"][:, 0], expected.scores.max((1, 2))) < 1e-4 and "labels" in found
     else:
-        assert max(relative_error(found[key], array) for key, array in expected._asdict().items()) < 1e-4
+        assert (
+            max(
+                relative_error(found[key], array)
+                for key, array in {
+                    "boxes": jax.vmap(type(expected).take)(expected, proposed.boxes),
+                    "scores": expected.scores,
+                    "labels": expected.labels,
+                }.items()
+            )
+            < 1e-4
+        )
 
 
 def test_safetensors_are_folded_and_load_again(tmp_path):

@@ -1,11 +1,11 @@
 """From a window of tiles to one step's images and objects."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from yolojax.augment import colour, geometry, resample
 from yolojax.augment.recipe import AugmentSettings
@@ -40,6 +40,25 @@ def object_slots(counts: Int[np.ndarray, "images"], settings: AugmentSettings) -
     own, mixed_in = (drawn * (np.arange(drawn.shape[-1]) < joined[..., None])).sum(-1)
     needed = max(np.quantile(own + mixed_in * (rng.random(draws) < settings.mixup), 0.9999), counts.max(), 1)
     return int(-(-needed // 8) * 8)
+
+
+def augment_batch(
+    images: UInt8[Any, "n h w 3"], objects: Objects, key: PRNGKeyArray, settings: AugmentSettings
+) -> tuple[Float[Array, "n h w 3"], Objects]:
+    """Augment a batch as training does, with mosaic and mixup partners from the batch itself.
+
+    Args:
+        images: RGB in 0..255. The result is float32 in the same range.
+        objects: In pixels. The result has enough rows for all that a mosaic can join.
+        key: Decides every random choice.
+        settings: Static under `jax.jit`.
+    """
+    (n, height, width, _), joined = images.shape, tiles_joined(settings)
+    lanes = (np.arange(n)[:, None] + np.arange(joined)) % n
+    tiles = Tile(images, np.tile(np.array([0, 0, width, height], np.float32), (n, 1)), objects)
+    slots = objects.valid.shape[1] * joined * (2 if settings.mixup else 1)
+    window = jax.tree.map(lambda part: jnp.asarray(part)[lanes], tiles)
+    return augment(window, jnp.array(0), key, jnp.array(True), settings, slots)[:2]
 
 
 def augment(

@@ -15,7 +15,7 @@ def draw_gains(u: Float[Array, "3"], settings: AugmentSettings) -> Float[Array, 
 
 
 def scale_hsv(image: Float[Array, "h w 3"], gains: Float[Array, "3"]) -> Float[Array, "h w 3"]:
-    """RGB in 0..255. Hue wraps; saturation and value stop at their limits."""
+    """Multiply the hue, saturation and value of RGB in 0..255 by `gains`. Hue wraps, and the others saturate."""
     red, green, blue = image[..., 0], image[..., 1], image[..., 2]
     value = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = value - jnp.minimum(jnp.minimum(red, green), blue)

@@ -39,6 +39,12 @@ def enable() -> None:
     jax_cache.get_executable_and_time, jax_cache.put_executable_and_time = _read, _write  # type: ignore[assignment]
 
 
+def enable_unless_chosen() -> None:
+    """For the library, which leaves alone a cache that the user has set up or turned off."""
+    if _folder() is None and jax.config.values["jax_enable_compilation_cache"] and not jax.distributed.is_initialized():
+        enable()
+
+
 def _folder() -> str | None:
     return jax.config.values["jax_compilation_cache_dir"]
 

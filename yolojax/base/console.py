@@ -1,10 +1,36 @@
-"""Messages for the user. Their text is never read as markup."""
+"""Messages for the user. They are printed only while a command, or `fit`, is `speaking`; otherwise they are logged."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 from rich.console import Console
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)  # text stays text
+_aloud = ContextVar("aloud", default=False)
 
 
-def say(*lines: str) -> None:
+@contextlib.contextmanager
+def speaking(aloud: bool = True) -> Iterator[None]:
+    token = _aloud.set(aloud)
+    try:
+        yield
+    finally:
+        _aloud.reset(token)
+
+
+def say(*lines: str, level: int = logging.INFO) -> None:
     for line in lines:
-        console.print(line)
+        if _aloud.get():
+            console.print(line)
+        else:
+            logging.getLogger("yolojax").log(level, "%s", line)
+
+
+def warn(*lines: str) -> None:
+    say(*lines, level=logging.WARNING)
+
+
+def shows_bars() -> bool:
+    return _aloud.get() and console.is_terminal

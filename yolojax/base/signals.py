@@ -80,3 +80,13 @@ def unwinding_on_interrupt() -> Iterator[None]:
             yield
     finally:
         sys.unraisablehook = usual
+
+
+class Stopped(BaseException):
+    """A signal ended a run, which has a checkpoint of its last step. `args[0]` is the exit status for that."""
+
+
+def pass_on(number: int) -> None:
+    """Let a signal that was held back act now, unless a command is there to end the process in good order."""
+    if not isinstance(signal.getsignal(number), Exit):
+        signal.raise_signal(number)

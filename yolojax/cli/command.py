@@ -11,7 +11,9 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+import yolojax
 from yolojax.base import signals
+from yolojax.base.console import speaking
 from yolojax.base.errors import UserError
 
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -25,7 +27,7 @@ Size = Annotated[
     str | None, typer.Option(metavar="N|HxW", help="One side, less needless padding; or exactly height x width.")
 ]
 Json = Annotated[str | None, typer.Option("--json", metavar="FILE", help="Write the results here, as JSON.")]
-DarknetModel = Annotated[str | None, typer.Option(help="The model that a Darknet .weights file holds.")]
+Model = Annotated[str | None, typer.Option(help="That of a Darknet file; or package.module:build, for your own.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken files and go on without them.")]
 
 
@@ -33,7 +35,27 @@ def application(*commands: Callable[..., Any]) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     for command in commands:
         app.command(command.__module__.rpartition(".")[2])(command)
+    if len(commands) > 1:
+        app.callback()(_yolojax)
     return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"yolojax {yolojax.__version__}")
+        raise typer.Exit
+
+
+def _yolojax(version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False) -> None:
+    """YOLO object detectors on JAX and Flax."""
+
+
+def load(weights: str, **options: Any) -> "yolojax.Detector":
+    """A command looks after the compilation cache wherever that is."""
+    from yolojax.base import compilation_cache
+
+    compilation_cache.enable()
+    return yolojax.load(weights, **options)
 
 
 def run(*commands: Callable[..., Any]) -> None:
@@ -46,7 +68,7 @@ def run(*commands: Callable[..., Any]) -> None:
     for name in ("absl", "gcsfs"):  # Orbax and gcsfs narrate, with tracebacks, what we report ourselves
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        with signals.prompt_exits(), signals.handled(signal.SIGINT, INTERRUPTED):
+        with signals.prompt_exits(), signals.handled(signal.SIGINT, INTERRUPTED), speaking():
             application(*commands)()
     except UserError as error:
         _fail(str(error))

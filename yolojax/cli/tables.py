@@ -1,4 +1,4 @@
-"""Scores for the terminal."""
+"""Scores and counts for the terminal."""
 
 from typing import Any
 
@@ -6,7 +6,16 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from yolojax.base.console import console, say
 from yolojax.metrics.scores import CLASS_SCORES, COCO_LIMIT, NUMBERS
+
+
+def print_scores(scores: dict[str, Any], report: str | None) -> None:
+    if "top1" in scores:
+        say(f"top-1 {scores['top1']:.4f}  top-5 {scores['top5']:.4f}")
+        return
+    console.print(class_table(scores))
+    say(*headline(scores), *analysis_lines(scores), *([f"Pictures are in {report}."] if report else []))
 
 
 def class_table(scores: dict[str, Any]) -> Table:
@@ -50,3 +59,16 @@ def _remarks(scores: dict[str, Any]) -> str:
             f"{COCO_LIMIT} would put {beyond:.1%} of the objects out of reach."
         )
     return "\n".join(remarks)
+
+
+def print_counts(splits: dict[str, dict[str, Any]]) -> None:
+    table = Table("", *(Column(name, justify="right") for name in splits), box=box.SIMPLE_HEAD)
+    first = next(iter(splits.values()))
+    for key in (key for key, value in first.items() if isinstance(value, int)):
+        table.add_row(key.replace("_", " "), *(f"{split[key]:,}" for split in splits.values()))
+    for percent in first["box_side_percentiles"]:
+        sides = (split["box_side_percentiles"].get(percent, "-") for split in splits.values())
+        table.add_row(f"box side in pixels, {percent}th percentile", *map(str, sides))
+    for name in first["per_class"]:
+        table.add_row(f"class {name}", *(f"{split['per_class'][name]:,}" for split in splits.values()))
+    console.print(table)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float
 
 from yolojax.base import devices
@@ -43,4 +42,4 @@ class Program:
 
     def candidates(self, images: Float[np.ndarray, "n h w 3"]) -> Outputs:
         """What the network itself makes of a batch: the measure for every export."""
-        return nnx.jit(lambda network, batch: network.decode(network(batch))._asdict())(self.network, images)
+        return jax.jit(lambda network, batch: network.decode(network(batch))._asdict())(self.network, images)

@@ -14,18 +14,25 @@ from yolojax.base.outputs import Output, check_outputs, write_whole
 from yolojax.base.settings import Size
 from yolojax.exporting.program import Program
 from yolojax.exporting.targets import FORMATS, Format, Images
-from yolojax.inference.detector import Detector, Options
-from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS, read_weights
-from yolojax.weights.stored import Weights
+from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS
 
 TOLERANCE = 1e-3  # of an output's largest value; rounding stays near 1e-5, and a wrong graph is far beyond
 
 
-def export(weights: str, kind: str, out: str, options: Options, nms: bool, darknet_model: str | None) -> list[str]:
-    """Write `out`, and return lines that describe it."""
+def export(model: Program, out: str, kind: str | None, weights: str | None) -> list[str]:
+    """Write `out`, in the format of its suffix unless `kind` is given, and return lines that describe it."""
     target = epath.Path(out)
-    _check_request(epath.Path(weights), kind, target, nms, options)
-    model = _model(read_weights(weights, darknet_model), options, nms)
+    kind = kind or target.suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        raise UserError(f"{out}: end the name in .{', .'.join(FORMATS)}, or give one of those as --format")
+    trained = [epath.Path(weights, name).resolve() for name in ("", FINAL_WEIGHTS, BEST_WEIGHTS) if weights]
+    if not target.is_dir() and target.resolve() in trained:
+        raise UserError(f"{out}: the export would overwrite the trained weights; choose another --out")
+    check_outputs([Output(target, FORMATS[kind].is_export)])
+    if kind == "safetensors" and target.suffix != ".safetensors":
+        raise UserError(f"{out}: the name must end in .safetensors, or yolojax would not open the file again")
+    if kind == "safetensors" and model.nms:
+        raise UserError("--nms needs --format onnx or stablehlo: a safetensors file holds weights only")
     with tempfile.TemporaryDirectory() as scratch, jax.default_matmul_precision("highest"):
         draft = epath.Path(scratch, f"draft.{kind}")
         error = _write_and_compare(FORMATS[kind], draft, model)
@@ -38,25 +45,6 @@ def export(weights: str, kind: str, out: str, options: Options, nms: bool, darkn
         f"Wrote {out} ({len(content) / 1e6:.1f} MB): {model.spec.name} at {height}x{width}, by {model.fitting}.",
         f"Its outputs equal JAX's at --size {height}x{width} to {error:.1e} of their range.",
     ]
-
-
-def _check_request(weights: epath.Path, kind: str, out: epath.Path, nms: bool, options: Options) -> None:
-    trained = (weights, weights / FINAL_WEIGHTS, weights / BEST_WEIGHTS)
-    if not out.is_dir() and out.resolve() in [path.resolve() for path in trained]:
-        raise UserError(f"{out}: the export would overwrite the trained weights; choose another --out")
-    check_outputs([Output(out, FORMATS[kind].is_export)])
-    if kind == "safetensors" and out.suffix != ".safetensors":
-        raise UserError(f"{out}: the name must end in .safetensors, or yolojax would not open the file again")
-    if kind == "safetensors" and nms:
-        raise UserError("--nms needs --format onnx or stablehlo: a safetensors file holds weights only")
-    if not nms and (options.score, options.iou) != (None, None):
-        raise UserError("--score and --iou apply only with --nms")
-
-
-def _model(weights: Weights, options: Options, nms: bool) -> Program:
-    """With the size and thresholds that `predict` would use."""
-    detector = Detector(weights, options)
-    return Program(detector.spec, detector.network, detector.thresholds if nms else None)
 
 
 def _write_and_compare(kind: Format, path: epath.Path, model: Program) -> float:

@@ -24,7 +24,7 @@ class ClassifierHead(Head):
 
     def __init__(self, spec: ModelSpec, widths: Sequence[int], strides: Sequence[int]) -> None:
         super().__init__(spec, widths, strides)
-        self.size, self.output = spec.size, projection(widths[-1], self.classes)
+        self.output = projection(widths[-1], self.classes)
 
     def __call__(self, maps: Sequence[Map], key: PRNGKeyArray | None = None) -> Float[Array, "n c"]:
         return self.output(maps[-1].mean((1, 2), keepdims=True))[:, 0, 0].astype(jnp.float32)
@@ -37,7 +37,7 @@ class ClassifierHead(Head):
         }
 
     def decode(self, outputs: Float[Array, "n c"]) -> Candidates:
-        whole_image = jnp.array([0, 0, *self.size[::-1]], jnp.float32)
+        whole_image = jnp.array([0, 0, *self.spec.size[::-1]], jnp.float32)
         return Candidates(jnp.broadcast_to(whole_image, (len(outputs), 1, 4)), jax.nn.softmax(outputs)[:, None])
 
     def class_columns(self) -> list[tuple[nnx.Param, Int[np.ndarray, "c _k"]]]:

@@ -61,7 +61,7 @@ class GridHead(Head):
         if dense is None:
             self.output: Any = projection(widths[-1], per_cell)
             return
-        self.only_size = spec.size
+        self.takes_any_size = False
         if local:
             self.hidden.append(LocallyConnected(grid, widths[-1], local))
         inputs = [math.prod(grid) * (local or widths[-1]), *dense]

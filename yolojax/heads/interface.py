@@ -18,12 +18,12 @@ from yolojax.objects import Objects
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All it takes to build a network. Stored beside its weights, as JSON."""
+    """All that it takes to build a network. It is stored beside the weights."""
 
     name: str
     size: Size  # height and width
     classes: tuple[str, ...]
-    options: Mapping[str, Any] = field(default_factory=dict)  # the `options.*` settings
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the `options.*` settings
     exact_size: bool = False  # it was given as height×width
 
     @property
@@ -63,14 +63,15 @@ class Head(Block):
     evaluation_iou: ClassVar[float] = 0.7  # NMS thresholds
     prediction_iou: ClassVar[float] = 0.45
     prediction_score: ClassVar[float] = 0.25
+    takes_any_size = True
 
     def __init__(self, spec: ModelSpec, widths: Sequence[int], strides: Sequence[int]) -> None:
         if len(widths) != len(strides):
             raise UserError(f"{spec.name}: its head was given {len(widths)} widths but {len(strides)} strides")
         self.widths, self.strides, self.classes = tuple(widths), tuple(strides), len(spec.classes)
+        self.spec = spec
         own = {key: value for key, value in spec.options.items() if key in self.Options.model_fields}
         self.options: Any = self.Options.parse(own, "options")
-        self.only_size: Size | None = None  # where it can take no other
 
     def __call__(self, maps: Sequence[Map], key: PRNGKeyArray | None = None) -> Any:
         raise NotImplementedError

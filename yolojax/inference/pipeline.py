@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from rich.progress import track
 
-from yolojax.base.console import console
+from yolojax.base.console import console, shows_bars
 from yolojax.base.errors import BadFile, UserError
 from yolojax.base.threads import CORES, map_ahead
 from yolojax.data.images import ImageArray
 from yolojax.inference import camera, video, writers
-from yolojax.inference.detector import Detector
 from yolojax.inference.inputs import Source, pass_over
+from yolojax.inference.predictor import Predictor
 from yolojax.inference.video import Frame
 from yolojax.inference.window import Window
 from yolojax.inference.writers import Destinations, Result, Write
@@ -24,15 +24,15 @@ from yolojax.inference.writers import Destinations, Result, Write
 DRAWING_THREADS = min(CORES, 8)
 
 
-def predict(detector: Detector, sources: Sequence[Source], wanted: Destinations, skip_bad: bool) -> list[str]:
+def predict(predictor: Predictor, sources: Sequence[Source], wanted: Destinations, skip_bad: bool) -> list[str]:
     """Write what is wanted, and return a summary."""
     live = any(source.camera is not None for source in sources)
     tally = _Tally()
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(Window())) if wanted.show else None
         folder = writers.make_folder(wanted.out) if wanted.draw or wanted.labels else None
-        sinks = [*map(stack.enter_context, _writers(folder, wanted, detector.classes)), tally.add]
-        stream = stack.enter_context(contextlib.closing(results(detector, sources, skip_bad)))
+        sinks = [*map(stack.enter_context, _writers(folder, wanted, predictor.classes)), tally.add]
+        stream = stack.enter_context(contextlib.closing(results(predictor, sources, skip_bad)))
         if wanted.draw or window:
             draw = functools.partial(_drawn, folder if wanted.draw else None)
             drawn = map_ahead(draw, stream, 0 if live else DRAWING_THREADS, DRAWING_THREADS)
@@ -68,7 +68,7 @@ def _drawn(folder: Path | None, result: Result) -> Result:
 def _with_progress(stream: Iterable[Result], sources: Sequence[Source]) -> Iterable[Result]:
     counts = [source.clip.frames if source.clip else 1 for source in sources]
     total = sum(counts) if all(counts) else None
-    return track(stream, "Detecting", total, console=console, transient=True, disable=not console.is_terminal)
+    return track(stream, "Detecting", total, console=console, transient=True, disable=not shows_bars())
 
 
 def _deliver(stream: Iterable[Result], sinks: Sequence[Write], window: Window | None) -> None:
@@ -96,29 +96,29 @@ class _Tally:
         return f"{pictures.capitalize()}. Found: {objects}."
 
 
-def results(detector: Detector, sources: Sequence[Source], skip_bad: bool) -> Generator[Result]:
+def results(predictor: Predictor, sources: Sequence[Source], skip_bad: bool) -> Generator[Result]:
     """In order. Images that follow one another share batches."""
     for are_images, group in itertools.groupby(sources, lambda source: source.clip is None):
         if are_images:
-            yield from _of_images(detector, collections.deque(group), skip_bad)
+            yield from _of_images(predictor, collections.deque(group), skip_bad)
         else:
             for source in group:
-                yield from (_of_video if source.camera is None else _of_camera)(detector, source, skip_bad)
+                yield from (_of_video if source.camera is None else _of_camera)(predictor, source, skip_bad)
 
 
-def _of_images(detector: Detector, waiting: collections.deque[Source], skip_bad: bool) -> Iterator[Result]:
+def _of_images(predictor: Predictor, waiting: collections.deque[Source], skip_bad: bool) -> Iterator[Result]:
     """A file whose header is sound can still fail to decode. That ends the stream, which starts again without it."""
     while waiting:
         try:
             paths = [source.path for source in waiting]
-            for found in detector.stream(paths) if len(paths) > 1 else detector(paths):
+            for found in predictor.stream(paths) if len(paths) > 1 else predictor(paths):
                 yield Result(waiting.popleft(), found)
         except BadFile as error:
             pass_over(error, skip_bad)
             waiting.remove(next(source for source in waiting if source.path == error.problem.file))
 
 
-def _of_video(detector: Detector, source: Source, skip_bad: bool) -> Iterator[Result]:
+def _of_video(predictor: Predictor, source: Source, skip_bad: bool) -> Iterator[Result]:
     assert source.clip is not None
     frames = _until_broken(video.read_frames(Path(source.path), source.clip), skip_bad)
     in_flight: collections.deque[Frame] = collections.deque()  # `itertools.tee` would keep dozens more alive
@@ -127,15 +127,15 @@ def _of_video(detector: Detector, source: Source, skip_bad: bool) -> Iterator[Re
         in_flight.append(frame)
         return ImageArray(frame.pixels)  # a plain array would be copied
 
-    for found in detector.stream(map(pixels, frames)):
+    for found in predictor.stream(map(pixels, frames)):
         yield Result(source, found, in_flight.popleft())
 
 
-def _of_camera(detector: Detector, source: Source, skip_bad: bool) -> Iterator[Result]:
+def _of_camera(predictor: Predictor, source: Source, skip_bad: bool) -> Iterator[Result]:
     assert source.camera is not None and source.clip is not None
-    detector.one(np.zeros(source.clip.shape, np.uint8))  # compile before the clock starts
+    predictor.one(np.zeros(source.clip.shape, np.uint8))  # compile before the clock starts
     for frame in _until_broken(camera.read_frames(source.camera), skip_bad):
-        yield Result(source, detector.one(frame.pixels), frame)
+        yield Result(source, predictor.one(frame.pixels), frame)
 
 
 def _until_broken(frames: Iterator[Frame], skip_bad: bool) -> Iterator[Frame]:

@@ -20,8 +20,8 @@ from yolojax.base import files
 from yolojax.base.errors import UserError
 from yolojax.base.outputs import Output, check_outputs, json_output, numbered_folder, replacing, write_whole
 from yolojax.data.images import IMAGE_SUFFIXES
-from yolojax.inference.detector import Found
 from yolojax.inference.inputs import RESULTS_MARK, Source
+from yolojax.inference.predictor import Found
 from yolojax.inference.video import Frame, Pixels, VideoWriter
 from yolojax.plots.draw import save_image
 

@@ -16,7 +16,7 @@ from yolojax.heads.interface import ModelSpec
 from yolojax.heads.point import PointHead
 from yolojax.models.network import Network
 from yolojax.nn import ops
-from yolojax.nn.layers import Block, Conv, RepConv, projection, together
+from yolojax.nn.layers import Block, Conv, RepConv, pooled, projection, steps, together
 from yolojax.nn.ops import Map, max_pool
 
 STRIDES = (8, 16, 32)
@@ -47,9 +47,7 @@ class CspUnit(Block):
 
     def __call__(self, x: Map) -> Map:
         x, bypassed = together([self.enter, self.bypass], x)
-        for bottleneck in self.bottlenecks:
-            x = bottleneck(x)
-        return self.leave(self.merge(ops.concat([x, bypassed])))
+        return self.leave(self.merge(ops.concat([steps(self.bottlenecks, x)[-1], bypassed])))
 
 
 class Stage(NamedTuple):
@@ -69,12 +67,8 @@ class Elan(Block):
         self.merge = Conv((2 + len(stage.units)) * stage.hidden, stage.width)
 
     def __call__(self, x: Map) -> Map:
-        taps = [self.enter(x)]
-        _, x = jnp.split(taps[0], 2, axis=-1)
-        for unit in self.units:
-            x = unit(x)
-            taps.append(x)
-        return self.merge(ops.concat(taps))
+        x = self.enter(x)
+        return self.merge(ops.concat([x, *steps(self.units, jnp.split(x, 2, axis=-1)[1])[1:]]))
 
 
 class PoolPyramid(Block):
@@ -85,10 +79,7 @@ class PoolPyramid(Block):
         self.merge = Conv(2 * outputs, outputs)
 
     def __call__(self, x: Map) -> Map:
-        taps = [self.enter(x)]
-        for _ in range(3):
-            taps.append(max_pool(taps[-1], 5, 1))
-        return self.merge(ops.concat(taps))
+        return self.merge(ops.concat(pooled(self.enter(x))))
 
 
 def blur(x: Map) -> Map:
@@ -130,7 +121,6 @@ class Preset:
     down: Callable[[int, int], Block]  # the downsampler into levels 3, 4 and 5
     widths: tuple[int, ...]  # of the backbone on entering levels 1 to 5
     backbone: tuple[Stage, ...]  # levels 2 to 5
-    pyramid_width: int
     neck: tuple[Stage, ...]  # levels 3 to 5; level 4 has one of its shape in each direction
     neck_down_widths: tuple[int, ...]  # on the way up, into levels 4 and 5
     two_backbones: bool = False
@@ -143,8 +133,12 @@ def gelan(depth: int, *shapes: tuple[int, int]) -> tuple[Stage, ...]:
     return tuple(Stage(width, hidden, (partial(CspUnit, depth=depth),) * 2) for width, hidden in shapes)
 
 
-def plain(width: int) -> Stage:
-    return Stage(width, width // 2, (lambda hidden: Conv(hidden, hidden, 3),) * 2)
+def small_yolov9(unit: int) -> Preset:
+    """YOLOv9-t and -s, whose widths are multiples of their stem's."""
+    widths = tuple(unit * times for times in (1, 2, 4, 6, 8))
+    plain = Stage(widths[1], unit, (lambda hidden: Conv(hidden, hidden, 3),) * 2)
+    stages = gelan(3, *((width, width // 2) for width in widths[2:]))
+    return Preset(AConv, widths, (plain, *stages), stages, (3 * unit, 4 * unit), auxiliary="top_down")
 
 
 def yolov8(depth: int, *widths: int) -> Preset:
@@ -155,7 +149,6 @@ def yolov8(depth: int, *widths: int) -> Preset:
         down=strided_conv,
         widths=widths,
         backbone=tuple(c2f(width, depth * times, True) for width, times in zip(widths[1:], (1, 2, 2, 1), strict=True)),
-        pyramid_width=widths[4],
         neck=tuple(c2f(width, depth, False) for width in widths[2:]),
         neck_down_widths=widths[2:4],
         style="v8",
@@ -163,29 +156,12 @@ def yolov8(depth: int, *widths: int) -> Preset:
 
 
 YOLOV9 = {
-    "t": Preset(
-        down=AConv,
-        widths=(16, 32, 64, 96, 128),
-        backbone=(plain(32), *gelan(3, (64, 32), (96, 48), (128, 64))),
-        pyramid_width=128,
-        neck=gelan(3, (64, 32), (96, 48), (128, 64)),
-        neck_down_widths=(48, 64),
-        auxiliary="top_down",
-    ),
-    "s": Preset(
-        down=AConv,
-        widths=(32, 64, 128, 192, 256),
-        backbone=(plain(64), *gelan(3, (128, 64), (192, 96), (256, 128))),
-        pyramid_width=256,
-        neck=gelan(3, (128, 64), (192, 96), (256, 128)),
-        neck_down_widths=(96, 128),
-        auxiliary="top_down",
-    ),
+    "t": small_yolov9(16),
+    "s": small_yolov9(32),
     "m": Preset(
         down=AConv,
         widths=(32, 64, 240, 360, 480),
         backbone=gelan(1, (128, 64), (240, 120), (360, 180), (480, 240)),
-        pyramid_width=480,
         neck=gelan(1, (240, 120), (360, 180), (480, 240)),
         neck_down_widths=(184, 240),
         auxiliary="backbone",
@@ -194,7 +170,6 @@ YOLOV9 = {
         down=ADown,
         widths=(64, 128, 256, 512, 512),
         backbone=gelan(1, (256, 64), (512, 128), (512, 256), (512, 256)),
-        pyramid_width=512,
         neck=gelan(1, (256, 128), (512, 256), (512, 256)),
         neck_down_widths=(256, 512),
         auxiliary="backbone",
@@ -203,7 +178,6 @@ YOLOV9 = {
         down=ADown,
         widths=(64, 128, 256, 512, 1024),
         backbone=gelan(2, (256, 64), (512, 128), (1024, 256), (1024, 256)),
-        pyramid_width=512,
         neck=gelan(2, (256, 128), (512, 256), (512, 512)),
         neck_down_widths=(256, 512),
         two_backbones=True,
@@ -275,10 +249,10 @@ class TopDown(Block):
 
     def __init__(self, preset: Preset) -> None:
         inputs3, inputs4, inputs5 = (stage.width for stage in preset.backbone[1:])
-        stage3, stage4, _ = preset.neck
-        self.widths = (stage3.width, stage4.width, preset.pyramid_width)
-        self.pyramid = PoolPyramid(inputs5, preset.pyramid_width)
-        self.stage4 = Elan(preset.pyramid_width + inputs4, stage4)
+        stage3, stage4, stage5 = preset.neck
+        self.widths = (stage3.width, stage4.width, stage5.width)
+        self.pyramid = PoolPyramid(inputs5, stage5.width)
+        self.stage4 = Elan(stage5.width + inputs4, stage4)
         self.stage3 = Elan(stage4.width + inputs3, stage3)
 
     def __call__(self, maps: Sequence[Map]) -> list[Map]:
@@ -299,7 +273,7 @@ class BottomUp(Block):
         self.down4 = preset.down(stage3.width, into4)
         self.stage4 = Elan(into4 + stage4.width, stage4)
         self.down5 = preset.down(stage4.width, into5)
-        self.stage5 = Elan(into5 + preset.pyramid_width, stage5)
+        self.stage5 = Elan(into5 + stage5.width, stage5)
 
     def __call__(self, maps: Sequence[Map]) -> list[Map]:
         x3, x4, x5 = maps

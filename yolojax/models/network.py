@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, Num, PRNGKeyArray
 
 from yolojax.base.errors import UserError
 from yolojax.base.settings import Settings, Size
@@ -31,8 +31,8 @@ class Network(nnx.Module):
         self.stride = max(head.strides)  # both sides of an image must be a multiple of it
         self.hub_trunk: str | None = getattr(body, "hub_trunk", None)  # where ImageNet weights for it come from
 
-    def __call__(self, images: Float[Array | np.ndarray, "n h w 3"], key: PRNGKeyArray | None = None) -> Any:
-        """The head's raw outputs for RGB in 0..255, computed in the images' dtype. A `key` drives any dropout."""
+    def __call__(self, images: Num[Array | np.ndarray, "n h w 3"], key: PRNGKeyArray | None = None) -> Any:
+        """The head's raw outputs for RGB in 0..255, in their dtype if that is a float. A `key` drives dropout."""
         if key is not None:
             streams = (node for _, node in nnx.iter_graph(self.body) if isinstance(node, nnx.RngStream))
             for index, stream in enumerate(streams):
@@ -63,7 +63,7 @@ class Network(nnx.Module):
         if any(side % self.stride for side in size):
             fitting = "x".join(str(max(round(side / self.stride), 1) * self.stride) for side in size)
             raise UserError(f"size {size[0]}x{size[1]} is not a multiple of {self.stride}; try --size {fitting}")
-        if (only := self.head.only_size) and size != only:
+        if not self.head.takes_any_size and size != (only := self.head.spec.size):
             raise UserError(f"size {size[0]}x{size[1]} does not fit: the dense head takes {only[0]}x{only[1]}")
 
     def class_columns(self) -> dict[str, Int[np.ndarray, "c _k"]]:

@@ -3,7 +3,7 @@
 The published variants are arguments to one skeleton. Tuples run from the finest map to the coarsest.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -16,7 +16,7 @@ from yolojax.heads.interface import ModelSpec
 from yolojax.models.network import Network
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation
-from yolojax.nn.layers import Block, Conv, RepConv, together
+from yolojax.nn.layers import Block, Conv, RepConv, pooled, steps, together
 from yolojax.nn.ops import Map, max_pool
 
 STRIDES = (8, 16, 32, 64)
@@ -127,19 +127,6 @@ def space_to_depth(x: Map) -> Map:
     """Move each 2×2 patch into the channels, column by column."""
     n, h, w, c = x.shape
     return x.reshape(n, h // 2, 2, w // 2, 2, c).transpose(0, 1, 3, 4, 2, 5).reshape(n, h // 2, w // 2, 4 * c)
-
-
-def steps(layers: Iterable[Callable[[Map], Map]], x: Map) -> list[Map]:
-    """The input, then what each layer makes of the one before."""
-    maps = [x]
-    for layer in layers:
-        maps.append(layer(maps[-1]))
-    return maps
-
-
-def pooled(x: Map) -> list[Map]:
-    """The input and its 5×5, 9×9 and 13×13 maxima."""
-    return steps([lambda x: max_pool(x, 5, 1)] * 3, x)
 
 
 class ElanPath(Block):

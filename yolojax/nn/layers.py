@@ -1,6 +1,6 @@
 """Layers that every family shares. They compute in their input's dtype and keep float32 weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -157,3 +157,16 @@ class RepConv(Block):
             self.wide.kernel = nnx.Param(self.wide.kernel.get_value() + centre_tap)
             self.wide.bias = nnx.Param(self.wide.bias.get_value() + self.point.bias.get_value())
             self.point = nnx.data(None)
+
+
+def steps(layers: Iterable[Callable[[Map], Map]], x: Map) -> list[Map]:
+    """The input, then what each layer makes of the one before."""
+    maps = [x]
+    for layer in layers:
+        maps.append(layer(maps[-1]))
+    return maps
+
+
+def pooled(x: Map) -> list[Map]:
+    """The input and its 5×5, 9×9 and 13×13 maxima."""
+    return steps([lambda x: ops.max_pool(x, 5, 1)] * 3, x)

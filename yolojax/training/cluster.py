@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import os
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,15 +29,15 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
     if processes is not None and not 0 <= (process_id or 0) < processes:
         raise UserError(f"--process-id must lie in 0..{processes - 1}")
     expected = coordinator or _under_srun()
-    if not expected and not (_on_tpu_vm() and _may_have_tpu_peers()):
+    if jax.distributed.is_initialized() or not (expected or (_on_tpu_vm() and _may_have_tpu_peers())):
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM, which the loop handles
     try:
         jax.distributed.initialize(
             *flags, cluster_detection_method="deactivate" if coordinator else None, heartbeat_timeout_seconds=timeout
         )
-    except ValueError as error:
-        if expected or "coordinator_address should be defined" not in str(error):  # a TPU machine in no cluster
+    except (ValueError, RuntimeError) as error:  # a TPU machine in no cluster, or a notebook that has used it already
+        if expected or not re.search("coordinator_address should be defined|must be called before", str(error)):
             raise
     memory.sharers = collections.Counter(itertools.chain(*devices.from_all_hosts("pools", list(memory.pools()))))
     if jax.process_count() > 1 and devices.platform() == "cpu":

@@ -7,6 +7,7 @@ import socket
 import struct
 import threading
 import time
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from etils import epath
 from rich import progress as bars
 
 from yolojax.base import buckets
-from yolojax.base.console import console, say
+from yolojax.base.console import console, say, shows_bars, warn
 from yolojax.base.files import is_remote
 from yolojax.base.outputs import write_whole
 
@@ -40,7 +41,7 @@ class Log:
             "left",
             console=console,
             transient=True,
-            disable=not console.is_terminal,
+            disable=not shows_bars(),
         )
         self._task = self._bar.add_task("compiling", total=steps, completed=first_step)
         self._bar.start()
@@ -55,7 +56,7 @@ class Log:
         self._metrics.flush()
         self._board.add(line)
         scores = [f"{name} {line[name]:.3f}" for name in SCORES if line.get(name) is not None]
-        if scores or not console.is_terminal:
+        if scores or not shows_bars():
             loss = "not finite" if line["loss"] is None else f"{line['loss']:.4f}"
             place = f"epoch {line['epoch']}/{self.epochs}  step {line['step']}"
             say("  ".join([place, f"loss {loss}", f"{line['images_per_second']:,.1f} images/s", *scores]))
@@ -88,14 +89,14 @@ class _GrowingFile:
             self._written, self._failing = count, False
         except (OSError, buckets.Unreachable) as error:
             if not (self._failing or self._given_up):
-                say(f"Cannot write {self.path.name} ({buckets.brief(error)}); training goes on, and tries again.")
+                warn(f"Cannot write {self.path.name} ({buckets.brief(error)}); training goes on, and tries again.")
             self._written, self._failing = None, True
 
     def give_up(self) -> None:
         """On a write that hangs. It fails once the process closes its connections, which is no news."""
         self._given_up = True
         if not self._failing:
-            say(f"Cannot write {self.path.name} (no answer); it lacks the end of the run.")
+            warn(f"Cannot write {self.path.name} (no answer); it lacks the end of the run.")
 
 
 class _Board:
@@ -109,7 +110,7 @@ class _Board:
         self._add(file_version="brain.Event:2")
         self._add(step=first_step + 1, session_log={"status": "START"})  # hides an earlier start's events from here on
         self._closed = threading.Event()
-        self._writer = threading.Thread(target=self._keep_flushing, daemon=True)
+        self._writer = threading.Thread(target=copy_context().run, args=[self._keep_flushing], daemon=True)
         self._writer.start()
 
     def add(self, line: dict[str, Any]) -> None:

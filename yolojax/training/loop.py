@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from yolojax.training.validation import Validation, fitness
 from yolojax.weights.reading import BEST_WEIGHTS
 from yolojax.weights.stored import Weights
 
+Callback = Callable[[dict[str, Any]], object]
 RUN_AHEAD = 2  # steps in flight: the host reads only old outcomes, so the devices never wait for it
 LONGEST_STREAK = 20  # of non-finite steps
 DIVERGED = "Try a lower schedule.rate, or an optimizer.clip."
@@ -57,6 +58,7 @@ class Loop:
     validation: Validation
     requests: Requests
     records: Records | None  # the leader's
+    callbacks: Sequence[Callback] = ()
     request: Request = Request.NONE
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     in_flight: collections.deque[Outcome] = field(default_factory=collections.deque)
@@ -75,7 +77,8 @@ class Loop:
                 done = step + 1
                 validate = self._validates_after(done)
                 save = self.request or (logging.checkpoint_steps and done % logging.checkpoint_steps == 0)
-                self._settle(0 if validate or save or done - first == PROFILED[1] else RUN_AHEAD, validate)
+                exact = validate or save or done - first == PROFILED[1] or (self.callbacks and self._logs_after(done))
+                self._settle(0 if exact else RUN_AHEAD, validate)
                 if done - first == PROFILED[1]:
                     profiling.close()
                 if self.request > Request.SAVE:
@@ -116,7 +119,7 @@ class Loop:
             epoch = schedule.epochs_done(done - 1) + 1
             if self.records:
                 self.records.log.show(done, epoch, self.stopwatch.images / self.stopwatch.seconds)
-            if schedule.epochs_done(done) >= epoch or done % self.plan.config.logging.every_steps == 0:
+            if self._logs_after(done):
                 self._log(epoch, validate and not self.in_flight)
 
     def _log(self, epoch: int, validate: bool) -> None:
@@ -136,6 +139,22 @@ class Loop:
         self.stopwatch = Stopwatch()
         if self.records:
             self.records.write_line(line)
+        self._call_back(line)
+
+    def _call_back(self, line: dict[str, Any]) -> None:
+        try:
+            answers = [callback(dict(line)) for callback in self.callbacks]
+        except BaseException:
+            self._save()
+            raise
+        if any(answer is True or answer is np.True_ for answer in answers):
+            self.requests.own = max(self.requests.own, Request.FINISH)
+            if jax.process_count() == 1:  # other hosts hear of it through the next step
+                self.request = self.requests.own
+
+    def _logs_after(self, done: int) -> bool:
+        epochs_done = self.plan.schedule.epochs_done
+        return epochs_done(done) > epochs_done(done - 1) or done % self.plan.config.logging.every_steps == 0
 
     def _validate(self, epoch: int) -> dict[str, float | None]:
         weights = self.averaged_weights()

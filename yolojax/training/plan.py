@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from yolojax.augment.batch import object_slots
-from yolojax.base.console import say
+from yolojax.base.console import say, warn
 from yolojax.base.errors import UserError
 from yolojax.config import Config, outline
 from yolojax.data.classes import with_classes
@@ -67,7 +67,7 @@ def plan_run(config: Config, init: Weights | None, stored: Config | None = None)
             notes=[f"options.{key} stays as set, though the data suggests a refit." for key in chosen]
         )
     spec = replace(spec, options={**inherited, **diagnosis.options, **config.options})
-    network = build(spec)
+    network = build(spec, config.seed)
 
     flagged = sum(len(sample.labels) for sample in train.samples) - tiles.counts.sum()
     say(
@@ -113,7 +113,7 @@ def _open(config: Config, stored: Config | None) -> tuple[Data, Dataset, Dataset
         data = open_data(settings.source, splits=["train", "val"], skip_bad=settings.skip_bad, earlier=earlier)
     else:
         data = open_joined(settings.train, settings.val, skip_bad=settings.skip_bad, earlier=earlier)
-    say(*data.remarks())
+    warn(*data.remarks())
     train, val = (with_classes(split, settings.classes or split.classes) for split in data.splits.values())
     return data, train, val
 

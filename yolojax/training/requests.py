@@ -1,4 +1,4 @@
-"""Requests to save or to stop, from signals and the clock. They pass through the step, so all hosts act together."""
+"""Requests to save or to stop, from signals, callbacks and the clock. They pass through the step to every host."""
 
 import contextlib
 import enum
@@ -17,8 +17,9 @@ from yolojax.training import cluster
 class Request(enum.IntEnum):
     NONE = 0
     SAVE = 1
-    INTERRUPT = signal.SIGINT
-    TERMINATE = signal.SIGTERM
+    FINISH = 2  # end here, with the weights so far
+    INTERRUPT = 128 + signal.SIGINT  # as exit statuses
+    TERMINATE = 128 + signal.SIGTERM
 
 
 class Requests:
@@ -26,12 +27,12 @@ class Requests:
         self._arrays = {
             request: devices.put(np.full(mesh.size, request, np.int32), devices.split(mesh)) for request in Request
         }
-        self._signalled, self._save_seconds, self._saved = Request.NONE, save_seconds, time.monotonic()
+        self.own, self._save_seconds, self._saved = Request.NONE, save_seconds, time.monotonic()
 
     def current(self) -> jax.Array:
         """This host's request, once for each of its devices."""
         due = cluster.is_leader() and time.monotonic() - self._saved >= self._save_seconds
-        return self._arrays[max(self._signalled, Request.SAVE if due else Request.NONE)]
+        return self._arrays[max(self.own, Request.SAVE if due else Request.NONE)]
 
     def saved(self) -> None:
         self._saved = time.monotonic()
@@ -41,9 +42,9 @@ class Requests:
         """A second Ctrl-C stops at once."""
 
         def note(number: int, frame: object) -> None:
-            if number == self._signalled == Request.INTERRUPT:
+            if 128 + number == self.own == Request.INTERRUPT and callable(before):
                 before(number, frame)
-            self._signalled = Request(number)
+            self.own = Request(128 + number)
 
         with signals.handled(signal.SIGINT, note) as before, signals.handled(signal.SIGTERM, note):
             yield

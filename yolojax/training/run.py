@@ -3,9 +3,9 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from yolojax.data.tiles import Tile
 from yolojax.nn.arrays import arrays_of
 from yolojax.plots.charts import plot_training
 from yolojax.training import cluster, run_folder
-from yolojax.training.loop import DIVERGED, Loop, is_finite
+from yolojax.training.loop import DIVERGED, Callback, Loop, is_finite
 from yolojax.training.optimizer import State, initial_state
 from yolojax.training.plan import Plan, plan_run, starting_arrays
 from yolojax.training.progress import Progress
@@ -30,12 +30,18 @@ from yolojax.training.run_folder import Records
 from yolojax.training.step import make_step
 from yolojax.training.validation import Validation
 from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS, read_weights
+from yolojax.weights.stored import Weights
 
 SMALL_SHARE = 0.05  # of the free memory
 
 
-def train(chosen: Values) -> int:
-    """Returns the exit status: 0, or 128 plus the signal that stopped the run."""
+class Result(NamedTuple):
+    weights: Weights | None  # None if a signal stopped the run
+    records: Records | None  # the leader's
+    request: Request  # the last that was made, even if it came too late to stop anything
+
+
+def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
     compilation_cache.enable()
     stored = cluster.on_leader(lambda: run_folder.resumable(str(chosen.get("out") or "")))
     config, init = resolve(chosen, stored)
@@ -55,16 +61,15 @@ def train(chosen: Values) -> int:
         windows, validation = images or _decoded(plan, mesh, progress.step, stack, devices.step_memory(step))
         cluster.wait_for_all()
 
-        loop = Loop(plan, step, state, progress, validation, requests, kept)
+        loop = Loop(plan, step, state, progress, validation, requests, kept, callbacks)
         with requests.listening():
             request = loop.run(windows)
-            if request > Request.SAVE:
+            if request > Request.FINISH:
                 if kept:
                     kept.checkpoints.wait()
                     say(f"Stopped at step {progress.step}. The same command with --out {kept.folder} resumes.")
-                return 128 + request
-            _finish(loop)
-    return 0
+                return Result(None, kept, request)
+            return Result(_finish(loop), kept, requests.own)
 
 
 def _resume(plan: Plan, state: State, stack: contextlib.ExitStack) -> tuple[Records | None, State, Progress]:
@@ -111,7 +116,7 @@ def _compiled(plan: Plan, mesh: Mesh, state: State, requests: Requests) -> Any:
     return step
 
 
-def _finish(loop: Loop) -> None:
+def _finish(loop: Loop) -> Weights:
     weights, progress = loop.averaged_weights(), loop.progress
     if progress.streak > 1 or 2 * progress.skipped >= progress.step or not is_finite(weights):
         raise UserError(
@@ -123,10 +128,10 @@ def _finish(loop: Loop) -> None:
         arrays = read_weights(best).arrays if best and best.exists() else weights.arrays
         weights = replace(weights, arrays=cluster.leaders(arrays))
         say(f"The weights of epoch {progress.best_epoch}, which scored best, are the run's result.")
-    if stopped_early or not loop.validation.found:  # or it resumed at the very end
+    if stopped_early or loop.request == Request.FINISH or not loop.validation.found:  # or it resumed at the very end
         loop.validation(weights)
     if loop.records is None:
-        return
+        return weights
     folder = loop.records.folder
     loop.records.checkpoints.wait()
     loop.records.write_weights(FINAL_WEIGHTS, weights)
@@ -137,6 +142,7 @@ def _finish(loop: Loop) -> None:
     if progress.overflow:
         say(f"{progress.overflow:,} objects found no slot in their sample; data.object_slots is {loop.plan.slots}.")
     say(f"Done: {folder / FINAL_WEIGHTS}, with curves.png and predictions.jpg beside it.")
+    return weights
 
 
 @contextlib.contextmanager

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from yolojax.base.errors import UserError
 from yolojax.heads.interface import ModelSpec
 from yolojax.heads.point import Tower
-from yolojax.models.csp import PRESETS, AConv, ADown, Bottleneck, CspUnit, Elan, PoolPyramid, Preset, build
+from yolojax.models.csp import PRESETS, AConv, ADown, Bottleneck, CspUnit, Elan, PoolPyramid, Preset
 from yolojax.models.network import Network
 from yolojax.nn.arrays import named_blocks
 from yolojax.nn.layers import Block, Conv, RepConv
 from yolojax.weights.stored import Weights
 from yolojax.weights.torch_file import TorchModel
-from yolojax.weights.torch_names import class_names, imported, unknown_architecture
+from yolojax.weights.torch_names import class_names, imported, network_for, unknown_architecture
 
 BIN_VALUES = (".dfl.conv.weight", ".dfl2.conv.weight")  # the constants 0 to 15, which we do not store
 
@@ -148,13 +148,10 @@ def read_spec(model: TorchModel) -> ModelSpec:
 
 def convert(model: TorchModel) -> Weights:
     spec = read_spec(model)
-    try:
-        network = build(spec)
-    except UserError as error:
-        raise unknown_architecture(model, str(error)) from None
+    network = network_for(model, spec)
     table = conv_table(network, PRESETS[spec.name], model)
     for ours, theirs in table.items():  # tensors do not show an activation that was changed
         found = model.module_types.get(f"{theirs}.act", "SiLU")
         if found != "SiLU" and not ours.endswith((".wide", ".point")):
             raise UserError(f"{model.source} has the activation {found} in '{theirs}', where {spec.name} has SiLU")
-    return imported(model, spec, network, table, BIN_VALUES)
+    return imported(model, network, table, BIN_VALUES)

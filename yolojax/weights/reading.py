@@ -1,11 +1,13 @@
 """Open any WEIGHTS argument, and turn it into a network."""
 
+from dataclasses import replace
+
 from etils import epath
 
 from yolojax.base import files
 from yolojax.base.errors import UserError
 from yolojax.models.network import Network
-from yolojax.models.registry import build
+from yolojax.models.registry import SHIPPED, build, list_models
 from yolojax.nn.arrays import arrays_of, count_parameters, folded, with_arrays
 from yolojax.weights import csp_names, darknet, native, yolov7_names
 from yolojax.weights.stored import Weights, check_numbers
@@ -25,7 +27,7 @@ OTHER_TASKS = {
 
 
 def read_weights(source: epath.PathLike, model: str | None = None) -> Weights:
-    """`model` is needed for Darknet files only."""
+    """`model` names what a Darknet file holds, or the user's own model where the file's name for it is unknown."""
     path = epath.Path(source)
     if not files.exists(str(path)):
         raise UserError(f"{path}: no such file or run folder")
@@ -36,6 +38,8 @@ def read_weights(source: epath.PathLike, model: str | None = None) -> Weights:
     match path.suffix.lower():
         case ".safetensors":
             weights = native.read(path)
+            if model and model not in SHIPPED and weights.spec.name not in list_models():
+                weights = replace(weights, spec=replace(weights.spec, name=model))
         case ".weights":
             weights = darknet.read(path, model)
         case ".pt":

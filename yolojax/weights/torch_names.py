@@ -8,6 +8,7 @@ import numpy as np
 from yolojax.base.errors import UserError
 from yolojax.heads.interface import ModelSpec
 from yolojax.models.network import Network
+from yolojax.models.registry import build
 from yolojax.nn.arrays import Arrays, arrays_of, folded, named_blocks, variables, with_arrays
 from yolojax.weights.stored import Weights, check_input_size
 from yolojax.weights.torch_file import MAX_CLASSES, TorchModel
@@ -21,6 +22,13 @@ NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": 
 
 def unknown_architecture(model: TorchModel, cause: str) -> UserError:
     return UserError(f"{model.source} is not an architecture that yolojax has: {cause}")
+
+
+def network_for(model: TorchModel, spec: ModelSpec) -> Network:
+    try:
+        return build(spec)
+    except UserError as error:
+        raise unknown_architecture(model, str(error)) from None
 
 
 def class_names(model: TorchModel, count: int) -> tuple[str, ...]:
@@ -58,8 +66,9 @@ def in_our_layout(name: str, tensor: np.ndarray) -> np.ndarray:
     return tensor.transpose(2, 3, 1, 0) if name.endswith(".kernel") else tensor.squeeze()
 
 
-def imported(model: TorchModel, spec: ModelSpec, network: Network, table: Table, unused: tuple[str, ...]) -> Weights:
+def imported(model: TorchModel, network: Network, table: Table, unused: tuple[str, ...]) -> Weights:
     """What `table` leaves out stays blank, and so does nothing. If any layer is fused, the result is folded."""
+    spec = network.head.spec
     if model.size:  # as their trainers round it
         height, width = (-(-side // network.stride) * network.stride for side in model.size)
         spec = replace(spec, size=(height, width))

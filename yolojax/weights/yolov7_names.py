@@ -10,12 +10,12 @@ import numpy as np
 from yolojax.assign.slots import ANCHORS_PER_CELL, FIRST_CLASS
 from yolojax.base.errors import UserError
 from yolojax.heads.interface import ModelSpec
-from yolojax.models.yolov7 import PRESETS, STRIDES, Down, ElanShape, Preset, build
+from yolojax.models.yolov7 import PRESETS, STRIDES, Down, ElanShape, Preset
 from yolojax.nn import ops
 from yolojax.nn.layers import Activation
 from yolojax.weights.stored import Weights
 from yolojax.weights.torch_file import TorchModel
-from yolojax.weights.torch_names import Table, class_names, imported, unknown_architecture
+from yolojax.weights.torch_names import Table, class_names, imported, network_for
 
 # One operation of theirs: our path to each `Conv` in it → its name within the operation.
 Operation = dict[str, str | tuple[str, str]]
@@ -34,16 +34,13 @@ def recognises(model: TorchModel) -> bool:
 def convert(model: TorchModel) -> Weights:
     """A deploy file gives a model without auxiliary heads, whose implicit layers start out doing nothing."""
     spec = describe(model)
-    try:
-        network = build(spec)
-    except UserError as error:
-        raise unknown_architecture(model, str(error)) from None
+    network = network_for(model, spec)
     # `fuse()` moves the implicit layers into the head's convolutions, but leaves their tensors behind.
     absorbed = head_name(model) in model.redirected
     implicit = f"{head_name(model)}.ia.0.implicit" in model.tensors and not absorbed
     merged = any(".rbr_reparam." in name for name in model.tensors)
     table = name_table(PRESETS[spec.name], spec.options["auxiliary"], implicit, merged)
-    return imported(model, spec, network, table, (".anchors", ".anchor_grid", *[".implicit"] * absorbed))
+    return imported(model, network, table, (".anchors", ".anchor_grid", *[".implicit"] * absorbed))
 
 
 def head_name(model: TorchModel) -> str | None:

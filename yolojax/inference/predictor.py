@@ -1,4 +1,4 @@
-"""`yolojax.load`, and what it returns."""
+"""A network at work on images."""
 
 import collections
 import itertools
@@ -13,23 +13,33 @@ from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 from pydantic import PositiveInt, model_validator
 
-from yolojax.base import compilation_cache
+from yolojax.base.errors import UserError
+from yolojax.base.names import matching_classes, some
 from yolojax.base.settings import Settings, Share, Size, is_one_side
 from yolojax.base.threads import map_ahead
 from yolojax.data.images import ImageArray, ImageFile, is_one_image, picture_of
 from yolojax.data.letterbox import Letterbox
 from yolojax.inference.engine import Engine, Fitted, Thresholds
+from yolojax.models.network import Network
 from yolojax.objects import Detections
-from yolojax.weights.reading import inference_network, read_weights
-from yolojax.weights.stored import Weights
 
+Classes = str | int | Iterable[str | int] | None
 Image = str | os.PathLike[str] | ArrayLike | PIL.Image.Image | ImageFile | ImageArray
 
 
 @dataclass(frozen=True)
 class Found(Detections):
+    """What was found in one image, best first. `found[mask]` selects from every field.
+
+    Attributes:
+        boxes: x1, y1, x2, y2 in the pixels of the upright original.
+        scores: In 0..1.
+        labels: Indices into `classes`.
+    """
+
     classes: tuple[str, ...]
     picture: ImageFile | ImageArray
+    masks = keypoints = corners = track_ids = None  # a detector of boxes has none
 
     @property
     def names(self) -> list[str]:
@@ -57,34 +67,40 @@ class Options(Settings):
         return values | {"exact_size": not is_one_side(values.get("size"))}
 
 
-class Detector:
-    def __init__(self, weights: Weights, options: Options) -> None:
-        self.spec = (
-            replace(weights.spec, size=options.size, exact_size=options.exact_size) if options.size else weights.spec
-        )
+class Predictor:
+    """The calls take `score`, the least that a box needs, and `classes`, the names or indices of those to keep."""
+
+    def __init__(self, network: Network, options: Options) -> None:
+        """`network` is folded."""
+        head, self.network = network.head, network
+        self.spec = replace(head.spec, size=options.size, exact_size=options.exact_size) if options.size else head.spec
         self.classes, self.size = self.spec.classes, self.spec.size
-        self.network = network = inference_network(weights)
         network.check_size(self.size)
-        score = network.head.prediction_score if options.score is None else options.score
-        iou = network.head.prediction_iou if options.iou is None else options.iou
+        score = head.prediction_score if options.score is None else options.score
+        iou = head.prediction_iou if options.iou is None else options.iou
         self.thresholds = Thresholds(score, iou, limit=options.limit)
-        compilation_cache.enable()
         self.engine = Engine(network, options.precision)
 
-    def __call__(self, images: Image | Iterable[Image]) -> list[Found]:
-        """One result for each path, array or Pillow image."""
+    def __call__(
+        self, images: Image | Iterable[Image], *, score: float | None = None, classes: Classes = None
+    ) -> list[Found]:
+        """A result for each path, array or Pillow image. A lone image gives a list of one."""
         pictures = _pictures(images)
         first = list(itertools.islice(pictures, 2))
-        return [self.one(first[0])] if len(first) == 1 else list(self.stream(itertools.chain(first, pictures)))
+        if len(first) == 1:
+            return [self.one(first[0], score=score, classes=classes)]
+        return list(self.stream(itertools.chain(first, pictures), score=score, classes=classes))
 
-    def one(self, image: Image) -> Found:
-        """With the least delay."""
+    def one(self, image: Image, *, score: float | None = None, classes: Classes = None) -> Found:
+        """The result for one image, with the least delay."""
         picture, fitted = self._fitted(picture_of(image))
-        return self._found(self.engine.detect_one(fitted, self.thresholds), picture)
+        return self._found(self.engine.detect_one(fitted, self._thresholds(score, classes)), picture)
 
-    def stream(self, images: Image | Iterable[Image]) -> Iterator[Found]:
-        """In order and in bounded memory, while later images are decoded."""
-        batch = self.engine.batch_size(self.size)
+    def stream(
+        self, images: Image | Iterable[Image], *, score: float | None = None, classes: Classes = None
+    ) -> Iterator[Found]:
+        """The results one by one, in order and in bounded memory, while later images are decoded."""
+        batch, thresholds = self.engine.batch_size(self.size), self._thresholds(score, classes)
         pictures: collections.deque[ImageFile | ImageArray] = collections.deque()
 
         def for_engine() -> Iterator[Fitted]:
@@ -92,8 +108,20 @@ class Detector:
                 pictures.append(picture)
                 yield fitted
 
-        for (found,) in self.engine.detect(for_engine(), [self.thresholds], batch):
+        for (found,) in self.engine.detect(for_engine(), [thresholds], batch):
             yield self._found(found, pictures.popleft())
+
+    def _thresholds(self, score: float | None, classes: Classes) -> Thresholds:
+        own = self.thresholds
+        own = own if score is None else own._replace(score=Options.parse({"score": score}).score or 0)
+        if classes is None:
+            return own
+        wanted = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        labels = [matching_classes([each], self.classes)[0] if isinstance(each, str) else each for each in wanted]
+        for each, label in zip(wanted, labels, strict=True):
+            if label not in range(len(self.classes)):
+                raise UserError(f"the model has no class {each!r}; its classes are {some(self.classes)}")
+        return own._replace(labels=tuple(labels))
 
     def _fitted(self, picture: ImageFile | ImageArray) -> tuple[ImageFile | ImageArray, Fitted]:
         fit = Letterbox.of(picture.size(), self.size, self.network.head.letterbox)
@@ -107,23 +135,3 @@ class Detector:
 def _pictures(images: Any) -> Iterator[ImageFile | ImageArray]:
     """Each is taken before the next is asked for, since a camera's generator may reuse its frame."""
     return map(picture_of, [images] if is_one_image(images) or not isinstance(images, Iterable) else images)
-
-
-def load(
-    weights: str | os.PathLike[str],
-    *,
-    size: int | str | tuple[int, int] | None = None,
-    score: float | None = None,
-    iou: float | None = None,
-    limit: int = 300,
-    precision: str = "auto",
-    model: str | None = None,
-) -> Detector:
-    """A detector from a run folder or a weight file. What is left as None follows the file and its family.
-
-    A `size` of one side leaves needless padding off each image, and a height and width are exactly the input. `score`
-    is the least that a box needs, `iou` the NMS threshold, `limit` the most boxes an image, and `model` the name that
-    a Darknet file lacks.
-    """
-    options = Options.parse({"size": size, "score": score, "iou": iou, "limit": limit, "precision": precision})
-    return Detector(read_weights(weights, model), options)
