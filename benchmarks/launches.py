@@ -37,7 +37,7 @@ class Launch(NamedTuple):
 
 
 def launches(text: str) -> list[Launch]:
-    """A loop's body counts once. No cache is assumed."""
+    """A loop's body counts once, and so does each branch. No cache is assumed."""
     computations: dict[str, Computation] = {}
     for header, body in re.findall(r"^(?:ENTRY )?(%\S+) [^\n]*\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL):
         rows = (INSTRUCTION.match(line).groups() for line in body.splitlines())
@@ -50,6 +50,9 @@ def launches(text: str) -> list[Launch]:
         for each in computation.values():
             if each.opcode in ("while", "call"):
                 yield from walk(computations[each.attribute("body") or each.attribute("to_apply")])
+            elif each.opcode == "conditional":
+                for branch in re.findall(r"%[\w.-]+", each.attributes):
+                    yield from walk(computations.get(branch, {}))
             elif each.opcode == "fusion":
                 yield Launch(each, each.size + _read(computations[each.attribute("calls")]))
             elif each.opcode not in FREE:

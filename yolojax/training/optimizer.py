@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool
 
+from yolojax.base import devices
 from yolojax.config import Config, OptimizerSettings
 from yolojax.nn.arrays import Arrays
 from yolojax.training.packing import Packing, Packs, Shapes
@@ -81,15 +82,15 @@ def update(state: State, gradients: Packs, statistics: Packs, hyper: Hyperparame
     state = state._replace(weights=state.weights | statistics)
     if config.optimizer.nominal_batch is None:
         return _applied(state, gradients, hyper, config)
-    summed: Any = optax.tree.add_scale(state.accumulated, config.batch, gradients)
-    waiting = state._replace(accumulated=summed, batches_accumulated=state.batches_accumulated + 1)
-    emptied = state._replace(accumulated=optax.tree.zeros_like(summed), batches_accumulated=0)
-    return choose(waiting.batches_accumulated >= hyper.accumulate, _applied(emptied, summed, hyper, config), waiting)
+    summed: Any = optax.tree.add_scale(state.accumulated, config.batch, gradients)  # `optax.MultiSteps` would average
+    state = state._replace(accumulated=summed, batches_accumulated=state.batches_accumulated + 1)
+    return only_if(state.batches_accumulated >= hyper.accumulate, lambda: _applied(state, summed, hyper, config), state)
 
 
-def choose(condition: Bool[Array, ""], if_true: State, if_false: State) -> State:
-    """A select, not a branch, which would make a GPU wait for the host."""
-    return optax.tree.where(condition, if_true, if_false)
+def only_if(condition: Bool[Array, ""], changed: Callable[[], State], unchanged: State) -> State:
+    if devices.platform() == "cpu":
+        return jax.lax.cond(condition, changed, lambda: unchanged)
+    return optax.tree.where(condition, changed(), unchanged)  # a branch would make a GPU wait for the host
 
 
 def _applied(state: State, gradients: Packs, hyper: Hyperparameters, config: Config) -> State:
@@ -101,4 +102,4 @@ def _applied(state: State, gradients: Packs, hyper: Hyperparameters, config: Con
     else:
         kept = settings.ema_decay * (1 - jnp.exp(-updates / settings.ema_ramp))
     average = jax.tree.map(lambda old, new: old + (1 - kept) * (new - old), state.average, weights)
-    return state._replace(weights=weights, average=average, optimizer=optimizer, updates=updates)
+    return State(weights, average, optimizer, jax.tree.map(jnp.zeros_like, state.accumulated), np.int32(0), updates)

@@ -16,9 +16,11 @@ from yolojax.losses import Terms
 from yolojax.models.network import Network
 from yolojax.nn.arrays import Arrays, arrays_of, in_training_mode, with_arrays
 from yolojax.objects import Objects
-from yolojax.training.optimizer import State, choose, update
+from yolojax.training.optimizer import State, only_if, update
 from yolojax.training.packing import Packing, Packs
 from yolojax.training.schedule import Hyperparameters
+
+Pass = tuple[Packs, Packs, Terms]  # the gradients, the new batch statistics and the loss
 
 
 class Outcome(NamedTuple):
@@ -34,7 +36,7 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
     loss_settings = network.head.LossSettings.parse(config.loss, "loss")
     network = in_training_mode(network, config.freeze)
 
-    def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> tuple[Packs, Packs, Terms]:
+    def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> Pass:
         def loss_of(trained: Arrays, others: Arrays) -> tuple[Array, tuple[Packs, Terms]]:
             live = with_arrays(network, trained | others)
             with jax.named_scope("network"):
@@ -48,9 +50,7 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         gradients, rest = jax.grad(loss_of, has_aux=True)(trained, others)
         return jax.tree.map(_row_major, packing.pack(gradients, packing.trained)), *rest
 
-    def in_micro_batches(
-        weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray
-    ) -> tuple[Packs, Packs, Terms]:
+    def in_micro_batches(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> Pass:
         count = config.batch // (config.micro_batch or config.batch)
         if count == 1:
             return gradients_of(weights, images, objects, key)
@@ -79,8 +79,8 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
         gradients, statistics, terms = in_micro_batches(state.weights, images, objects, dropout_key)
         with jax.named_scope("optimizer"):
             finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.sum((statistics, terms)))
-            updated = update(state, gradients, statistics, hyper, config)
-            return choose(finite, updated, state), Outcome(terms, finite, batch.overflow, requests.max())
+            updated = only_if(finite, lambda: update(state, gradients, statistics, hyper, config), state)
+            return updated, Outcome(terms, finite, batch.overflow, requests.max())
 
     whole, split = devices.whole(mesh), devices.split(mesh)
     return jax.jit(
