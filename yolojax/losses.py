@@ -129,9 +129,8 @@ def anchor_matches(
     lead: Float[Array, "n s d"], objects: Objects, grid: Grid, reach: float, settings: AnchorLoss
 ) -> Pairs:
     candidates = jax.vmap(lambda objects: propose(objects, grid, reach))(objects)
-    return (
-        simota(lead, candidates, objects, grid, 10 if len(grid.strides) < 4 else 20) if settings.simota else candidates
-    )
+    pool = 10 if len(grid.strides) < 4 else 20
+    return simota(lead, candidates, objects, grid, pool) if settings.simota else candidates
 
 
 def _anchor_terms(

@@ -28,7 +28,7 @@ from yolojax.metrics.scores import score
 from yolojax.models import yolov1 as yolov1
 from yolojax.models.registry import build
 from yolojax.models.yolov1 import Layer
-from yolojax.nms import suppress
+from yolojax.nms import Kept, suppress
 from yolojax.nn.arrays import arrays_of, folded, initialised, named_blocks, with_arrays
 from yolojax.nn.layers import BatchNorm
 from yolojax.objects import Detections
@@ -146,11 +146,11 @@ def test_onnx_with_nms_and_its_metadata(tmp_path):
     expected = jax.jit(jax.vmap(lambda *each: suppress(*each, 1e-5, 0.2, 96, multi_label=False)))(*proposed)
     assert len(np.unique(expected.labels)) > 1
     assert 3 < (expected.scores > 0).sum() < (proposed.scores.max(2) > 1e-5).sum()
-    runs = [run_onnx(session, images)]
+    boxes, runs = jax.vmap(Kept.take)(expected, proposed.boxes), [run_onnx(session, images)]
     if cv2.getVersionMajor() >= 5:  # earlier ones have no NonMaxSuppression
         runs.append(run_opencv(onnx.load(tmp_path / "a.onnx"), images))
     for outputs in runs:
-        for found, wanted in zip(outputs, expected, strict=True):
+        for found, wanted in zip(outputs, (boxes, expected.scores, expected.labels), strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
 
 

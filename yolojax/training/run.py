@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from yolojax.augment.batch import window_depth
-from yolojax.base import compilation_cache, devices
+from yolojax.base import compilation_cache, devices, memory
 from yolojax.base.console import say
 from yolojax.base.errors import UserError
 from yolojax.config import Config, Values, resolve
@@ -60,6 +60,8 @@ def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
         step = _compiled(plan, mesh, state, requests)
         windows, validation = images or _decoded(plan, mesh, progress.step, stack, devices.step_memory(step))
         cluster.wait_for_all()
+        if devices.platform() == "cpu":
+            stack.enter_context(memory.huge_pages())
 
         loop = Loop(plan, step, state, progress, validation, requests, kept, callbacks)
         with requests.listening():
