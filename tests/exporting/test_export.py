@@ -177,17 +177,7 @@ def test_stablehlo_is_portable_and_takes_any_batch_size(tmp_path, name, options)
     if options:
         assert relative_error(found["scores"][:, 0], expected.scores.max((1, 2))) < 1e-4 and "labels" in found
     else:
-        assert (
-            max(
-                relative_error(found[key], array)
-                for key, array in {
-                    "boxes": jax.vmap(type(expected).take)(expected, proposed.boxes),
-                    "scores": expected.scores,
-                    "labels": expected.labels,
-                }.items()
-            )
-            < 1e-4
-        )
+        assert max(relative_error(found[key], array) for key, array in expected._asdict().items()) < 1e-4
 
 
 def test_safetensors_are_folded_and_load_again(tmp_path):
