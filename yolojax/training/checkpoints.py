@@ -4,7 +4,6 @@ Each part of the state's tree, such as `optimizer.adam.mu`, is one vector, besid
 a checkpoint depends neither on the devices nor on how the arrays are packed.
 """
 
-import collections
 import contextlib
 import dataclasses
 import json
@@ -26,6 +25,7 @@ from yolojax.base.console import say
 from yolojax.base.errors import UserError
 from yolojax.base.files import is_remote
 from yolojax.base.outputs import write_whole
+from yolojax.nn.arrays import Arrays
 from yolojax.training.optimizer import State
 from yolojax.training.packing import Pack, Packing, cut, join
 from yolojax.training.progress import Progress
@@ -82,10 +82,9 @@ class Checkpoints:
         self.wait()
         if progress.step in self._manager.all_steps():
             return
-        state = jax.device_get(state)
-        shapes = self._shapes(state)
-        leaves = [(_located(path)[0], leaf) for path, leaf in jax.tree.leaves_with_path(state)]
-        vectors = {part: join(leaf for its_part, leaf in leaves if its_part == part) for part in shapes}
+        parts = self._parts(jax.device_get(state))
+        vectors = {part: join(arrays.values()) for part, arrays in parts.items()}
+        shapes = {part: [(name, array.shape) for name, array in arrays.items()] for part, arrays in parts.items()}
         record = {"format_version": FORMAT, "progress": dataclasses.asdict(progress), "shapes": shapes}
         record["checksum"] = _checksum(vectors, record)
         items = ocp.args.Composite(state=ocp.args.PyTreeSave(vectors), record=ocp.args.JsonSave(record))
@@ -148,27 +147,27 @@ class Checkpoints:
             raise UserError(f"{self.folder}: format {record['format_version']} is newer than this yolojax; upgrade it")
         if record.pop("checksum") != _checksum(vectors, record):
             raise ValueError("its checksum does not match")
-        arrays = {}
-        for part, wanted in self._shapes(like).items():
+        parts = self._parts(like)
+        for part, fresh in parts.items():
             stored = IN_FORMAT_1.get(part.rpartition(".")[2], part) if record["format_version"] == 1 else part
             shapes = {name: tuple(shape) for name, shape in record["shapes"].get(stored, [("", ())])}
-            if shapes != dict(wanted):
+            if shapes != jax.tree.map(np.shape, fresh):
                 raise UserError(f"{self.folder} is of a run with other classes or layers. Choose another --out.")
-            arrays[part] = cut(np.ravel(vectors[stored]), shapes)
+            parts[part] = cut(np.ravel(vectors[stored]), shapes)
 
         def filled(path: jax.tree_util.KeyPath, _: Any) -> Any:
             part, pack = _located(path)
-            return self.packing.pack(arrays[part], [pack])[pack] if pack else arrays[part][""]
+            return self.packing.pack(parts[part], [pack])[pack] if pack else parts[part][""]
 
         return jax.tree.map_with_path(filled, like), Progress(**record["progress"])
 
-    def _shapes(self, state: State) -> dict[str, list[tuple[str, tuple[int, ...]]]]:
-        """The names and shapes in each part. A part that is one array, such as a count, has the name ""."""
-        shapes: dict[str, list] = collections.defaultdict(list)
+    def _parts(self, state: State) -> dict[str, Arrays]:
+        """A part that is one array, such as a count, has it under the empty name."""
+        parts: dict[str, Arrays] = {}
         for path, leaf in jax.tree.leaves_with_path(state):
             part, pack = _located(path)
-            shapes[part] += self.packing.members[pack].items() if pack else [("", leaf.shape)]
-        return shapes
+            parts.setdefault(part, {}).update(self.packing.unpack({pack: leaf}) if pack else {"": leaf})
+        return parts
 
     @contextlib.contextmanager
     def _failures_named(self, verb: str) -> Iterator[None]:
