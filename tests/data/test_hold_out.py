@@ -8,9 +8,9 @@ import pytest
 
 from tests.data.exports import ROW, encoded, write
 from tests.support import run_capped
-from yolojax.data.hold_out import by_name
-from yolojax.data.lookalikes import lookalikes
+from yolojax.data.related import lookalikes
 from yolojax.data.sources import Source, open_data, open_joined
+from yolojax.data.splits import by_name
 
 
 def photo(seed, size=(96, 128)):

@@ -7,8 +7,8 @@ import json
 import pytest
 
 from tests.data.exports import BOX, JPEG, all_of, names_by_split, objects_of, refusal, val_of, write
-from yolojax.data.formats import cvat
 from yolojax.data.formats.folder import Folder
+from yolojax.data.formats.xml_labels import cvat_index
 from yolojax.data.problems import Report
 from yolojax.data.sources import open_data
 
@@ -48,7 +48,7 @@ def test_cvat_shapes(tmp_path, shapes):
 
 def test_a_turned_box_keeps_its_corners_clockwise(tmp_path):
     source = one(tmp_path, "annotations.xml", cvat_xml(CVAT_BOX.replace("/>", ' rotation="30"/>')))
-    (row,) = cvat.index(Folder(source, Report()), f"{source}/val/annotations.xml").annotations[0].rows
+    (row,) = cvat_index(Folder(source, Report()), f"{source}/val/annotations.xml").annotations[0].rows
     assert row.outlines[0] == pytest.approx([27.68, 1.34, 62.32, 21.34, 52.32, 38.66, 17.68, 18.66], abs=0.01)
 
 

@@ -16,6 +16,7 @@ from PIL import Image
 from tests.cli.test_predict import image
 from tests.data.test_image_kinds import heic
 from tests.data.test_images import QUARTERS, difference
+from yolojax.base.console import speaking
 from yolojax.base.errors import UserError
 from yolojax.inference import video
 from yolojax.inference.inputs import find_sources
@@ -26,6 +27,13 @@ QUIET = {"libx265": {"x265-params": "log-level=none"}}
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def aloud():
+    """As in `predict`, notes are printed."""
+    with speaking():
+        yield
 
 
 def record(path, pictures, codec="libx264", container=None, pixels="yuv420p", prepare=lambda stream: None, **options):

@@ -7,7 +7,7 @@ import yaml
 
 from tests.support import TINY_RUN, metrics, yolojax
 from tests.training.test_runs import assert_identical
-from yolojax.data import hold_out
+from yolojax.data import splits
 from yolojax.data.sources import open_data
 
 
@@ -33,7 +33,7 @@ def train_as_format_1(train, tmp_path, monkeypatch):
 
     def run(data):
         with monkeypatch.context() as patch:
-            patch.setattr(hold_out, "by_group", lambda names, *_: hold_out.by_name(names))
+            patch.setattr(splits, "by_group", lambda names, *_: splits.by_name(names))
             assert train(data) == 0
         config = yaml.safe_load((file := tmp_path / "run/config.yaml").read_text())
         del config["fingerprints"]["held_out"], config["exact_size"]
@@ -50,17 +50,16 @@ def data_fingerprint(folder):
 def test_a_run_keeps_its_fifth_whatever_would_be_chosen_now(train, undivided, tmp_path, monkeypatch):
     assert train(undivided) == 0
     unbroken = shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
-    monkeypatch.setattr(hold_out, "by_group", lambda *_: pytest.fail("the fifth was chosen again"))
+    monkeypatch.setattr(splits, "by_group", lambda *_: pytest.fail("the fifth was chosen again"))
     assert train(undivided) == 0
     assert_identical(tmp_path / "run", unbroken)
 
 
 def test_a_run_of_format_1_keeps_its_leaky_fifth(train, train_as_format_1, undivided, tmp_path):
-    before, splits = train_as_format_1(undivided), open_data(str(undivided)).splits
-    names = sorted(sample.name for split in splits.values() for sample in split.samples)
-    assert [name in {sample.name for sample in splits["val"].samples} for name in names] != hold_out.by_name(
-        names
-    ).tolist()
+    before, sides = train_as_format_1(undivided), open_data(str(undivided)).splits
+    names = sorted(sample.name for split in sides.values() for sample in split.samples)
+    held_out = {sample.name for sample in sides["val"].samples}
+    assert [name in held_out for name in names] != splits.by_name(names).tolist()
     for epochs in (5, 6):
         assert train(undivided, "--epochs", epochs) == 0
         assert (data_fingerprint(tmp_path / "run"), metrics(tmp_path / "run")[-1]["epoch"]) == (before, epochs)

@@ -8,7 +8,7 @@ import contextlib
 import errno
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -103,12 +103,11 @@ def names(folder: str, deep: bool = True, page: int = 1000) -> Iterator[str]:
         query["pageToken"] = listing["nextPageToken"]
 
 
-class Ends(io.BufferedIOBase):
-    """An object that is read mostly at its ends. Its head is one request, and its tail or all the rest another."""
+class LazyFile(io.BufferedIOBase):
+    """A file of `size` bytes, which `between(start, stop)` supplies only as they are read."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._position, self._tail = path, 0, b""
-        self._head, self._size, _ = read(path, 0, HEAD_BYTES)
+    def __init__(self, size: int, between: Callable[[int, int], bytes]) -> None:
+        self._size, self._between, self._position = size, between, 0
 
     def readable(self) -> bool:
         return True
@@ -124,20 +123,26 @@ class Ends(io.BufferedIOBase):
         return position
 
     def read(self, size: int | None = -1) -> bytes:
-        start = self._position
-        stop = self._size if size is None or size < 0 else min(start + size, self._size)
-        content = self._head[start:stop] + self._past_head(max(start, len(self._head)), stop)
+        stop = self._size if size is None or size < 0 else min(self._position + size, self._size)
+        content = self._between(self._position, stop)
         self._position += len(content)
         return content
 
-    def _past_head(self, start: int, stop: int) -> bytes:
-        if start >= stop:
-            return b""
-        if start < self._size - len(self._tail):
-            tail = self._size - TAIL_BYTES
-            self._tail = read(self._path, tail if start >= tail > HEAD_BYTES else HEAD_BYTES).content
-        offset = self._size - len(self._tail)
-        return self._tail[start - offset : stop - offset]
+
+def by_its_ends(path: str) -> LazyFile:
+    """An object that is read mostly at its ends. Its head is one request, and its tail or all the rest another."""
+    (head, size, _), tail = read(path, 0, HEAD_BYTES), b""
+
+    def between(start: int, stop: int) -> bytes:
+        nonlocal tail
+        if (past_head := max(start, len(head))) >= stop:
+            return head[start:stop]
+        if past_head < size - len(tail):
+            tail = read(path, size - TAIL_BYTES if past_head >= size - TAIL_BYTES > HEAD_BYTES else HEAD_BYTES).content
+        offset = size - len(tail)
+        return head[start:stop] + tail[past_head - offset : stop - offset]
+
+    return LazyFile(size, between)
 
 
 def brief(error: Exception) -> str:

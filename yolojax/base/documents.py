@@ -1,9 +1,12 @@
-"""Reading JSON and YAML files, within limits, with errors that name the line and the cause."""
+"""Reading text, JSON, YAML and XML files, within limits, with errors that name the line and the cause."""
 
+import contextlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ErrorString
 
 import yaml
 
@@ -13,41 +16,104 @@ from yolojax.base.errors import BadFile
 MAX_YAML_DEPTH = 50
 MAX_YAML_VALUES = 1_000_000  # counting an alias as all that it stands for
 
+_HEAD_BYTES = 8192
+_NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
 _NO_SPACE = re.compile(r"\s*(?!tfds:|gs://|https?://|[A-Za-z]:[/\\])([\w.]+):[^\s:]")
 _BACKSLASH = "a backslash in double quotes starts an escape; use single quotes, or forward slashes"
 
 
 def read_json(path: str, limit: int = files.MAX_LABEL_BYTES) -> Any:
-    return json_of(files.text_of(files.read_bytes(path, limit), path), path)
+    return Contents().json(path, limit)
 
 
 def read_yaml(path: str, as_text: bool = False) -> dict[Any, Any]:
-    return yaml_of(files.read_bytes(path), path, as_text)
+    return Contents().yaml(path, as_text)
 
 
-def json_of(text: str, path: str, object_hook: Callable[[dict], Any] | None = None) -> Any:
+class Contents:
+    """Reads files, and keeps those from a bucket: a label file is looked into for its format before it is parsed."""
+
+    def __init__(self) -> None:
+        self._fetched: dict[str, bytes] = {}
+
+    def whole(self, path: str, limit: int = files.MAX_LABEL_BYTES) -> bytes:
+        content = self._fetched.get(path)
+        if content is None or len(content) > limit:
+            content = files.read_bytes(path, limit)
+        if files.is_remote(path):
+            self._fetched[path] = content
+        return content
+
+    def head(self, path: str) -> bytes:
+        """Enough to tell the format by, or nothing if the file cannot be read."""
+        try:
+            if files.is_remote(path):
+                return _without_zeros(self.whole(path, files.MAX_INDEX_BYTES)[:_HEAD_BYTES])
+            with files.opened(path) as file:
+                return _without_zeros(file.read(_HEAD_BYTES))
+        except BadFile:
+            return b""
+
+    def first_lines(self, path: str) -> list[str]:
+        lines = self.head(path).decode("utf-8-sig", "ignore").splitlines()
+        return [line.strip() for line in lines if line.strip()][:20]
+
+    def text(self, path: str, limit: int = files.MAX_LABEL_BYTES) -> str:
+        try:
+            return self.whole(path, limit).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise BadFile(path, _NOT_UTF8, error.object.count(b"\n", 0, error.start) + 1) from None
+
+    def lines(self, path: str, limit: int = files.MAX_LABEL_BYTES) -> list[tuple[int, str]]:
+        """The lines that are not blank, stripped, each with its number."""
+        lines = enumerate(map(str.strip, self.text(path, limit).splitlines()), start=1)
+        return [(number, line) for number, line in lines if line]
+
+    def json(self, path: str, limit: int = files.MAX_LABEL_BYTES, hook: Callable[[dict], Any] | None = None) -> Any:
+        text = self.text(path, limit)
+        self.forget(path)
+        try:
+            return json.loads(text, object_hook=hook)
+        except json.JSONDecodeError as error:
+            raise BadFile(path, f"is not valid JSON: {error.msg}, at column {error.colno}", error.lineno) from None
+        except (RecursionError, ValueError):
+            raise BadFile(path, "cannot be read as JSON: it nests too deeply, or has an endless number") from None
+
+    def yaml(self, path: str, as_text: bool) -> dict[Any, Any]:
+        """A map. With `as_text` every value stays text, so classes called `no`, `null` or `007` keep their names."""
+        content = self.whole(path)
+        try:
+            values = parse_yaml(content, as_text)
+        except yaml.reader.ReaderError as error:
+            if error.encoding != "unicode":
+                raise BadFile(path, _NOT_UTF8, _line_at(content, error.position)) from None
+            line = _line_at(content.decode(errors="replace"), error.position)
+            raise BadFile(path, f"has the control character U+{error.character:04X}; delete it", line) from None
+        except yaml.MarkedYAMLError as error:
+            raise BadFile(path, *_explained(error, content.decode("utf-8-sig", "replace").splitlines())) from None
+        if not isinstance(values, dict | None):
+            raise BadFile(path, "must be a map, of 'key: value' lines")
+        return values or {}
+
+    def forget(self, path: str) -> None:
+        self._fetched.pop(path, None)
+
+
+@contextlib.contextmanager
+def parsing_xml(content: bytes, path: str) -> Iterator[None]:
+    if b"<!ENTITY" in _without_zeros(content):  # parsers that guard themselves take three times as long
+        raise BadFile(path, "declares XML entities, which are never expanded")
     try:
-        return json.loads(text, object_hook=object_hook)
-    except json.JSONDecodeError as error:
-        raise BadFile(path, f"is not valid JSON: {error.msg}, at column {error.colno}", error.lineno) from None
-    except (RecursionError, ValueError):
-        raise BadFile(path, "cannot be read as JSON: it nests too deeply, or has an endless number") from None
+        yield
+    except ParseError as error:
+        raise BadFile(path, f"is not valid XML: {ErrorString(error.code)}", error.position[0]) from None
+    except (LookupError, ValueError):
+        raise BadFile(path, "is in an encoding that cannot be read; save it as UTF-8") from None
 
 
-def yaml_of(content: bytes, path: str, as_text: bool) -> dict[Any, Any]:
-    """A map. With `as_text` every value stays text, so that classes called `no`, `null` or `007` keep their names."""
-    try:
-        values = parse_yaml(content, as_text)
-    except yaml.reader.ReaderError as error:
-        if error.encoding != "unicode":
-            raise BadFile(path, "is not UTF-8 text; save it as UTF-8", _line_at(content, error.position)) from None
-        line = _line_at(content.decode(errors="replace"), error.position)
-        raise BadFile(path, f"has the control character U+{error.character:04X}; delete it", line) from None
-    except yaml.MarkedYAMLError as error:
-        raise BadFile(path, *_explained(error, content.decode("utf-8-sig", "replace").splitlines())) from None
-    if not isinstance(values, dict | None):
-        raise BadFile(path, "must be a map, of 'key: value' lines")
-    return values or {}
+def _without_zeros(content: bytes) -> bytes:
+    """Markup looks the same in every usual encoding, once UTF-16's zeros are gone."""
+    return content.replace(b"\0", b"")
 
 
 def parse_yaml(content: str | bytes, as_text: bool) -> Any:

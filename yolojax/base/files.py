@@ -6,18 +6,15 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from etils import epath
 
 from yolojax.base import buckets
 from yolojax.base.errors import BadFile
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from yolojax.base.threads import R, T, map_ahead
 
 MAX_LABEL_BYTES = 16 * 2**20  # one image's labels, a YAML file or a list of classes
 MAX_INDEX_BYTES = 4 * 2**30  # a COCO file or a list of images
@@ -129,10 +126,8 @@ def _folders_on_disk(root: str) -> list[tuple[str, list[str]]]:
             if target != (link := f"{real}/{child}"):
                 ways[link] += 1
                 if ways[link] > MAX_WAYS_TO_A_LINK:
-                    cause = (
-                        f"is a link that over {MAX_WAYS_TO_A_LINK} paths lead to; do its folders link to each other?"
-                    )
-                    raise BadFile(link, cause)
+                    cause = f"is a link that over {MAX_WAYS_TO_A_LINK} paths lead to"
+                    raise BadFile(link, f"{cause}; do its folders link to each other?")
             pending.append((f"{path}/{child}", target, above))
     return found
 
@@ -155,7 +150,7 @@ def opened(path: str) -> Iterator[IO[Any]]:
         if not is_remote(path):
             file: Any = open(path, "rb", buffering=4096)  # noqa: PTH123, SIM115
         elif suffix(path) in _READ_AT_ENDS and _fetch.get() is buckets.read:
-            file = buckets.Ends(path)
+            file = buckets.by_its_ends(path)
         else:
             file = io.BytesIO(read_bytes(path, MAX_INDEX_BYTES))
         with file:
@@ -175,8 +170,7 @@ def fetching_once() -> Iterator[None]:
 
 def length(file: IO[bytes]) -> int:
     """In bytes. Leaves `file` at its start."""
-    file.seek(0, os.SEEK_END)
-    size = file.tell()
+    size = file.seek(0, os.SEEK_END)
     file.seek(0)
     return size
 
@@ -194,18 +188,9 @@ def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
     return content
 
 
-def text_of(content: bytes, path: str) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadFile(path, "is not UTF-8 text; save it as UTF-8", line) from None
-
-
-def map_over(read: Callable[[Item], Result], items: Sequence[Item], threaded: bool) -> list[Result]:
+def map_over(read: Callable[[T], R], items: Sequence[T], threaded: bool) -> list[R]:
     """Threads help with a bucket and with decoding. For labels on a disk they would only queue for the interpreter."""
-    with ThreadPoolExecutor(_BUCKET_THREADS) as pool:
-        return list(pool.map(read, items) if threaded else map(read, items))
+    return list(map_ahead(read, items, len(items), _BUCKET_THREADS) if threaded else map(read, items))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolojax.base.threads import CORES, map_ahead
 from yolojax.data.dataset import Dataset
-from yolojax.data.lookalikes import lookalikes, thumbnail
+from yolojax.data.related import lookalikes, thumbnail
 
 PERCENTILES = (0, 5, 50, 95, 100)
 

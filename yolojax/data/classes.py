@@ -45,11 +45,5 @@ def _reindexed(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
 def _with_labels(sample: Sample, labels: Int[np.ndarray, "n"]) -> Sample:
     """Objects labelled -1 go."""
     keep = labels >= 0
-    return replace(
-        sample,
-        boxes=sample.boxes[keep],
-        labels=labels[keep],
-        difficult=sample.difficult[keep],
-        crowd=sample.crowd[keep],
-        areas=sample.areas[keep],
-    )
+    kept = {field: getattr(sample, field)[keep] for field in ("boxes", "difficult", "crowd", "areas")}
+    return replace(sample, labels=labels[keep], **kept)

@@ -8,11 +8,13 @@ from jaxtyping import Bool, Float, Int, UInt8
 
 from yolojax.objects import Objects
 
+Pixels = UInt8[np.ndarray, "h w 3"]  # RGB
+
 
 class Picture(Protocol):
     """Where an image's pixels come from. Threads may read it at once."""
 
-    def read(self, at_least: tuple[int, int] | None = None) -> UInt8[np.ndarray, "h w 3"]:
+    def read(self, at_least: tuple[int, int] | None = None) -> Pixels:
         """Upright RGB. Given a height and width, the image may come back shrunk, but not below them."""
 
     def stamp(self) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import struct
-from collections.abc import Callable
 from typing import IO, NamedTuple
 
 from PIL import Image
@@ -92,7 +91,7 @@ def _jpeg_header(file: IO[bytes], name: str) -> Header:
     except struct.error:
         raise BadFile(name, _TRUNCATED) from None
     _require_end(file, b"\xff\xd9", name)  # from here on, so that a thumbnail's end does not count
-    return Header(size, _turn_in(exif))
+    return Header(size, turn_of(exif))
 
 
 def _other_header(file: IO[bytes], name: str) -> Header:
@@ -108,7 +107,7 @@ def _other_header(file: IO[bytes], name: str) -> Header:
     image = pillow_image(file, name)
     if image.format == "PNG":
         _require_end(file, b"IEND\xaeB`\x82", name)
-    return Header((image.height, image.width), _turn_in(image.info.get("exif")), _is_animated(image))
+    return Header((image.height, image.width), turn_of(image.info.get("exif")), _is_animated(image))
 
 
 def pillow_image(file: IO[bytes], name: str) -> Image.Image:
@@ -155,17 +154,14 @@ def _require_end(file: IO[bytes], marker: bytes, name: str) -> None:
             raise BadFile(name, _TRUNCATED)
 
 
-def _turn_in(exif: bytes | None) -> Turn:
-    def parsed() -> Image.Exif:
-        tags = Image.Exif()
-        tags.load(exif or b"")
-        return tags
-
-    return turn_of(parsed) if exif else Turn()
-
-
-def turn_of(read_tags: Callable[[], Image.Exif]) -> Turn:
+def turn_of(source: Image.Image | bytes | None) -> Turn:
+    """From an image's EXIF tags, or from the bytes that hold them."""
+    if not source:
+        return Turn()
     try:
-        return EXIF_TURNS.get(read_tags().get(_ORIENTATION_TAG, 1), Turn())
+        tags = source.getexif() if isinstance(source, Image.Image) else Image.Exif()
+        if not isinstance(source, Image.Image):
+            tags.load(source)
+        return EXIF_TURNS.get(tags.get(_ORIENTATION_TAG, 1), Turn())
     except (SyntaxError, ValueError, struct.error):  # viewers show such an image as it is stored
         return Turn()

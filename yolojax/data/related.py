@@ -1,20 +1,28 @@
 """Images that must not fall on both sides of a split: copies of one photograph, and the frames of one video.
 
-Each function takes the images in one order, and returns groups of their positions.
+Images are given in one order, and a group is a list of their positions.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
+import cv2
 import numpy as np
+from jaxtyping import Bool, Int, UInt8
 
 from yolojax.base import files
-from yolojax.data.lookalikes import Thumbnails, lookalikes
+from yolojax.data.dataset import Picture
+from yolojax.data.formats.folder import grouped
 
+Thumbnails = UInt8[np.ndarray, "n cells"]
 Group = list[int]
 Look = Callable[[Sequence[int]], Thumbnails]  # of these images
 
+SIDE = 16  # of a thumbnail
+SAME_WITHIN = 8  # grey levels, in every cell
+SAME_ON_AVERAGE = 1.5
+ORDERINGS = 16
 SHORTEST_VIDEO = 8  # frames, where only their looks tell
 PROBES = 16  # places where a series of numbered images is looked at
 MOST_SERIES = 300  # of those, the longest are looked at
@@ -28,6 +36,38 @@ _COPY = re.compile(
 _VIDEO = re.compile(r"(frames?|[_.](mp4|mov|avi|mkv|webm|m4v))[\W_]*$")  # just before the number
 
 
+def thumbnail(picture: Picture) -> UInt8[np.ndarray, "cells"]:
+    image = picture.read(at_least=(16 * SIDE,) * 2)
+    return cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA).ravel()
+
+
+def lookalikes(thumbnails: Thumbnails, among: Bool[np.ndarray, "n"]) -> Int[np.ndarray, "pairs 2"]:
+    """Pairs of an image and one of `among` that looks the same, even if it was resized or saved again.
+
+    The images are sorted by their sides of 64 random planes, which puts copies next to each other. Each is compared
+    with its two neighbours only, in several such orders.
+    """
+    count, cells = thumbnails.shape
+    planes = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (cells, ORDERINGS * 64))
+    centre = thumbnails.mean(0).round().astype(np.float32)  # whole numbers, so that every machine agrees
+    parts = np.array_split(thumbnails, -(-count // 4096))
+    sides = np.concatenate([np.packbits((part - centre) @ planes > 0, axis=1) for part in parts]).view(">u8")
+    pairs, places = [], np.arange(count)
+    for order in sides.T.argsort(kind="stable"):
+        for row in (order, order[::-1]):
+            previous = np.maximum.accumulate(np.where(among[row], places, -1))[:-1]
+            own, other = row[1:][previous >= 0], row[previous[previous >= 0]]
+            pairs.append(np.column_stack([own, other])[_same(thumbnails[own], thumbnails[other])])
+    return np.unique(np.concatenate(pairs), axis=0)
+
+
+def _same(first: Thumbnails, second: Thumbnails) -> Bool[np.ndarray, "n"]:
+    difference = np.maximum(first, second) - np.minimum(first, second)
+    same = difference.max(1) <= SAME_WITHIN
+    same[same] = difference[same].mean(1) <= SAME_ON_AVERAGE
+    return same
+
+
 def original_name(name: str) -> str:
     """The photograph that a file is a copy of, as far as its name tells."""
     stem, changes = files.stem(name).lower(), 1
@@ -36,11 +76,9 @@ def original_name(name: str) -> str:
     return f"{files.parent(name)}/{stem}"
 
 
-def sharing(keys: Iterable[Hashable | None]) -> list[Group]:
+def sharing(keys: Sequence[Hashable | None]) -> list[Group]:
     """Those with the same key. None is no key."""
-    groups = defaultdict(list)
-    for position, key in enumerate(keys):
-        groups[key].append(position)
+    groups = grouped(range(len(keys)), keys.__getitem__)
     return [group for key, group in groups.items() if key is not None and len(group) > 1]
 
 

@@ -1,9 +1,12 @@
 """The shapes benchmark: small drawn scenes, on which the whole method trains in seconds."""
 
+import functools
+
 import cv2
 import numpy as np
 
 from yolojax.data.dataset import Dataset, Sample
+from yolojax.data.formats.catalogue import Catalogue, Entry, settled
 from yolojax.data.images import ImageArray
 
 SIDE = 64
@@ -18,6 +21,15 @@ def scenes(split: str, dense: bool) -> Dataset:
     rng = np.random.default_rng([list(SCENES).index(split), dense])
     samples = tuple(_scene(rng, dense, f"{split}-{index}", index) for index in range(SCENES[split]))
     return Dataset(CLASSES, tuple(range(len(CLASSES))), samples)
+
+
+def catalogue(dense: bool) -> Catalogue:
+    @functools.cache
+    def entries(split: str) -> list[Entry]:
+        return [Entry(s.name, f"shapes:{dense}:{split}#{s.id}", settled(s)) for s in scenes(split, dense).samples]
+
+    splits = {split: functools.partial(entries, split) for split in SCENES}
+    return Catalogue(CLASSES, tuple(range(len(CLASSES))), splits)
 
 
 def _scene(rng: np.random.Generator, dense: bool, name: str, index: int) -> Sample:

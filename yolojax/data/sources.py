@@ -11,14 +11,12 @@ from yolojax.base.errors import BadFile, Problem, UserError
 from yolojax.base.memory import without_collecting
 from yolojax.base.names import some
 from yolojax.base.settings import Settings
-from yolojax.data import hold_out
 from yolojax.data.classes import relabelled
 from yolojax.data.dataset import Dataset, Sample
-from yolojax.data.formats.catalogue import Entry
+from yolojax.data.formats.catalogue import Entry, canonical
 from yolojax.data.formats.recognise import LABEL_FILE_SUFFIXES, catalogue_of
-from yolojax.data.formats.split_names import canonical
 from yolojax.data.problems import Report
-from yolojax.data.splits import Division, Splits, divided, read_all
+from yolojax.data.splits import Division, Splits, by_group, divided, read_all
 
 
 class Source(Settings):
@@ -90,7 +88,7 @@ def open_joined(
     division = next((each.division for each in opened.values() if each.division.held_out is not None), Division())
     if not val:
         names = [sample.name for sample in samples]
-        division = Division(earlier.recalled(names) if earlier else hold_out.by_group(names, samples, hold_out.Looks()))
+        division = Division(earlier.recalled(names) if earlier else by_group(names, samples))
         samples, held = divided(samples, division.held_out)  # type: ignore[arg-type]
         report.note(f"no source is listed for validation, so a fixed fifth is held out: {len(held):,} images")
     sides = {"train": samples, "val": held}

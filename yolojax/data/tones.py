@@ -4,6 +4,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Num, UInt8
 
+from yolojax.data.dataset import Pixels
+
+Bands = Num[np.ndarray, "h w *bands"]  # of any depth
+
 # What stands for white in floats, and in data of 8, 10, 12, 14 and 16 bits, whatever holds it.
 WHITES = (1, 255, 1023, 4095, 16383, 65535)
 LEAST_SHARE = 1 / 4  # of the way from black to white; an image that spans less is stretched
@@ -13,7 +17,7 @@ _LEAST_CONTRAST = 48  # levels between a ground and what shows on it
 _NEGLIGIBLE = 0.05  # of an image's content
 
 
-def eight_bit_rgb(samples: Num[np.ndarray, "h w *bands"]) -> UInt8[np.ndarray, "h w 3"]:
+def eight_bit_rgb(samples: Bands) -> Pixels:
     """Bands are grey or RGB, and then perhaps alpha. Contiguous 8-bit RGB is returned as it is."""
     samples = np.atleast_3d(samples)
     if samples.shape[2] in (1, 3):
@@ -22,7 +26,8 @@ def eight_bit_rgb(samples: Num[np.ndarray, "h w *bands"]) -> UInt8[np.ndarray, "
     if alpha.dtype != np.uint8:
         alpha = _levels(alpha, 0, _white_above(np.nanmax(alpha)))
     least, most, _, _ = cv2.minMaxLoc(alpha)
-    colour = cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB) if _is_rgba8(samples) else samples[..., :-1]
+    is_rgba8 = samples.dtype == np.uint8 and samples.shape[2] == 4
+    colour = cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB) if is_rgba8 else samples[..., :-1]
     if least == 255 or most == 0:  # screen grabs leave their fourth byte at zero
         return _rgb(_eight_bit(colour))
     pixels = _rgb(_eight_bit(colour, shown=alpha > 0))
@@ -30,15 +35,11 @@ def eight_bit_rgb(samples: Num[np.ndarray, "h w *bands"]) -> UInt8[np.ndarray, "
     return cv2.blendLinear(pixels, np.full_like(pixels, _ground(pixels, opacity)), opacity, 1 - opacity)  # type: ignore[return-value]
 
 
-def _is_rgba8(samples: np.ndarray) -> bool:
-    return samples.dtype == np.uint8 and samples.shape[2] == 4
-
-
-def _rgb(pixels: UInt8[np.ndarray, "h w c"]) -> UInt8[np.ndarray, "h w 3"]:
+def _rgb(pixels: UInt8[np.ndarray, "h w c"]) -> Pixels:
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels)
 
 
-def _ground(pixels: UInt8[np.ndarray, "h w 3"], opacity: Float[np.ndarray, "h w"]) -> int:
+def _ground(pixels: Pixels, opacity: Float[np.ndarray, "h w"]) -> int:
     """White, as viewers have it, unless light ink would vanish there."""
     amounts = np.bincount(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).ravel(), opacity.ravel(), 256)
 

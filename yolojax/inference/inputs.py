@@ -14,7 +14,6 @@ from yolojax.base.errors import BadFile, UserError
 from yolojax.data.headers import NeedsExtra, NotAnImage
 from yolojax.data.images import IMAGE_SUFFIXES, ImageFile
 from yolojax.inference import camera, video
-from yolojax.inference.demuxing import NotAVideo
 
 RESULTS_MARK = ".yolojax-predict"  # lies in a folder that `predict` started
 
@@ -22,19 +21,7 @@ _LABEL_SUFFIXES = frozenset({".csv", ".json", ".txt", ".xml", ".yaml"})  # there
 _JPEGS_IN_A_ROW = frozenset({".mjpeg", ".mjpg"})
 _ALSO_TYPESCRIPT = frozenset({".mts", ".ts"})
 _RAW_SUFFIXES = frozenset({".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"})
-_OTHER_MEDIA = _RAW_SUFFIXES | {
-    ".dav",
-    ".dcm",
-    ".exr",
-    ".fits",
-    ".hdr",
-    ".jxl",
-    ".m3u8",
-    ".psd",
-    ".qoi",
-    ".tga",
-    ".yuv",
-}
+_OTHER_MEDIA = {".dav", ".dcm", ".exr", ".fits", ".hdr", ".jxl", ".m3u8", ".psd", ".qoi", ".tga", ".yuv"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +42,7 @@ def find_sources(arguments: Sequence[str], skip_bad: bool) -> list[Source]:
     """In the order given, each path once. Two links to one file are two sources."""
     sources: list[Source] = []
     is_media: dict[Path, bool] = {}
-    stems = _Stems()
+    uses: dict[str, int] = {}
 
     def take(candidate: _Candidate) -> bool:
         """Whether it is an image or a video, or is reported as a broken one."""
@@ -63,7 +50,7 @@ def find_sources(arguments: Sequence[str], skip_bad: bool) -> list[Source]:
             source = _opened(candidate.path)
         except BadFile as error:
             return _report(error, candidate, skip_bad)
-        sources.append(replace(source, stem=stems.unique(candidate.stem)))
+        sources.append(replace(source, stem=_unique(candidate.stem, uses)))
         return True
 
     for argument in arguments:
@@ -81,7 +68,7 @@ def find_sources(arguments: Sequence[str], skip_bad: bool) -> list[Source]:
 
 def _report(error: BadFile, candidate: _Candidate, skip_bad: bool) -> bool:
     """Unless the file is plainly something else. Only what should have opened, by its name, stops the run."""
-    suffix, unknown = files.suffix(candidate.path), isinstance(error, NotAnImage | NotAVideo)
+    suffix, unknown = files.suffix(candidate.path), isinstance(error, NotAnImage | video.NotAVideo)
     if candidate.named:
         pass_over(error, skip_bad)
     elif suffix in _ALSO_TYPESCRIPT and _is_text(candidate.path):
@@ -96,7 +83,9 @@ def _report(error: BadFile, candidate: _Candidate, skip_bad: bool) -> bool:
 
 
 def _named_like_media(suffix: str) -> bool:
-    return suffix in _OTHER_MEDIA or mimetypes.types_map.get(suffix, "").startswith(("image/", "video/"))
+    return suffix in _RAW_SUFFIXES | _OTHER_MEDIA or mimetypes.types_map.get(suffix, "").startswith(
+        ("image/", "video/")
+    )
 
 
 def _is_text(path: str) -> bool:
@@ -169,22 +158,17 @@ def _opened(path: str) -> Source:
         as_image = error
     try:
         return Source(path, "", video.probe(Path(path)))
-    except NotAVideo:
+    except video.NotAVideo:
         if as_image and suffix not in video.VIDEO_SUFFIXES:
             raise as_image from None
         raise
 
 
-class _Stems:
-    """Gives `a`, then `a-2` and `a-3`. Case is ignored, as some disks ignore it."""
-
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
-
-    def unique(self, wanted: str) -> str:
-        stem = wanted
-        while stem.casefold() in self._uses:
-            self._uses[wanted.casefold()] += 1
-            stem = f"{wanted}-{self._uses[wanted.casefold()]}"
-        self._uses[stem.casefold()] = 1
-        return stem
+def _unique(wanted: str, uses: dict[str, int]) -> str:
+    """Gives `a`, then `a-2` and `a-3`, and counts them in `uses`. Case is ignored, as some disks ignore it."""
+    stem = wanted
+    while stem.casefold() in uses:
+        uses[wanted.casefold()] += 1
+        stem = f"{wanted}-{uses[wanted.casefold()]}"
+    uses[stem.casefold()] = 1
+    return stem

@@ -19,10 +19,11 @@ import yaml
 from yolojax.base import files
 from yolojax.base.errors import UserError
 from yolojax.base.outputs import Output, check_outputs, json_output, numbered_folder, replacing, write_whole
+from yolojax.data.dataset import Pixels
 from yolojax.data.images import IMAGE_SUFFIXES
 from yolojax.inference.inputs import RESULTS_MARK, Source
 from yolojax.inference.predictor import Found
-from yolojax.inference.video import Frame, Pixels, VideoWriter
+from yolojax.inference.video import Frame, VideoWriter
 from yolojax.plots.draw import save_image
 
 

@@ -14,11 +14,11 @@ import numpy as np
 from yolojax.base import files
 from yolojax.base.errors import BadFile, UserError
 from yolojax.data.dataset import Sample
-from yolojax.data.formats import box_checks, indexes, tool_shapes
-from yolojax.data.formats.annotation import Annotation, sample_of
-from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, distinct
+from yolojax.data.formats import indexes
+from yolojax.data.formats.annotation import Annotation, sample_of, stated_size, unchecked_sample
+from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, distinct, split_mentioned
 from yolojax.data.formats.folder import Folder, grouped
-from yolojax.data.formats.split_names import split_mentioned
+from yolojax.data.formats.rows import Corners, Object, Outline, bounds, flag, number_of, numbers
 from yolojax.data.images import ImageFile
 from yolojax.data.problems import Report
 
@@ -144,7 +144,8 @@ class _Reader:
         home, needs_images = files.parent(self.path), has_rivals or not self.labels_only
         for image in self.images:
             name = str(image.get("file_name") or image.get("coco_url") or _key(image.get("id"))).replace("\\", "/")
-            annotation = Annotation(self.path, [], name, _size(image), id=image.get("id"))
+            size = stated_size(image.get("height"), image.get("width"))
+            annotation = Annotation(self.path, [], name, size, id=image.get("id"))
             yield indexes.Match(annotation, self.folder.find(name, home, split) if needs_images else None)
 
     def entry(self, match: indexes.Match, example: str | None) -> Entry:
@@ -165,25 +166,25 @@ class _Reader:
     def _as_written(self, annotation: Annotation) -> Sample:
         name, found = annotation.image, self._objects(annotation)
         picture = ImageFile(files.join(self.folder.root, name))
-        return box_checks.sample(name, _id(annotation.id), picture, annotation.size, found, np.float64)
+        return unchecked_sample(name, _id(annotation.id), picture, annotation.size, found, np.float64)
 
-    def _objects(self, image: Annotation) -> list[box_checks.Object]:
+    def _objects(self, image: Annotation) -> list[Object]:
         records = self.annotations.get(_key(image.id), [])
-        found: list[box_checks.Object] = []
+        found: list[Object] = []
         try:
             found.extend(map(self._object, records))
         except ValueError as error:
             raise BadFile(self.path, f"annotation {records[len(found)].get('id')} of {image.image}: {error}") from None
         return found
 
-    def _object(self, annotation: Json) -> box_checks.Object:
+    def _object(self, annotation: Json) -> Object:
         category, area = _key(annotation.get("category_id")), annotation.get("area")
         if category not in self.labels:
             raise ValueError(f"category id {category} is not in 'categories'")
         box, outlines = _shape(annotation)
-        difficult, crowd = box_checks.flag(annotation.get("difficult")), box_checks.flag(annotation.get("iscrowd"))
-        area = None if area in (None, "") else box_checks.number(area)
-        return box_checks.Object(box, self.labels[category], difficult, crowd, area, None, outlines)
+        difficult, crowd = flag(annotation.get("difficult")), flag(annotation.get("iscrowd"))
+        area = None if area in (None, "") else number_of(area)
+        return Object(box, self.labels[category], difficult, crowd, area, None, outlines)
 
 
 def _class_names(documents: Sequence[_Document], report: Report) -> dict[str, dict[int, str]]:
@@ -212,14 +213,14 @@ def _refuse_rivals(paths: Sequence[str]) -> None:
             raise UserError(f"{rivals[0]} and {files.name(rivals[1])} are both for one split; name the file to use")
 
 
-def _shape(annotation: Json) -> tuple[box_checks.Corners, tuple[box_checks.Outline, ...]]:
+def _shape(annotation: Json) -> tuple[Corners, tuple[Outline, ...]]:
     match annotation.get("bbox") or None, annotation.get("segmentation"):
         case [_, _, _, _] as bbox, _:
-            x, y, width, height = box_checks.numbers(bbox)
+            x, y, width, height = numbers(bbox)
             return (x, y, x + width, y + height), ()
-        case None, [[_, _, _, _, *_], *_] as polygons if all(isinstance(polygon, list) for polygon in polygons):
-            outlines = tuple(tuple(box_checks.numbers(polygon)) for polygon in polygons)
-            return tool_shapes.bounds([value for outline in outlines for value in outline]), outlines
+        case None, [[_, _, _, _, *_], *_] as polygons if all(isinstance(points, list) for points in polygons):
+            outlines = tuple(tuple(numbers(points)) for points in polygons)
+            return bounds([value for outline in outlines for value in outline]), outlines
     raise ValueError("'bbox' must be [x, y, width, height]")
 
 
@@ -228,10 +229,6 @@ def _without_mask(record: Json) -> Json:
     if record.get("bbox"):
         record.pop("segmentation", None)
     return record
-
-
-def _size(image: Json) -> tuple[int, int]:
-    return box_checks.stated_size(image.get("height"), image.get("width"))
 
 
 def _id(value: object) -> int | str:

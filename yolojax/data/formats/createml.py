@@ -5,10 +5,10 @@ from typing import Any
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile
-from yolojax.data.formats import box_checks, tool_shapes
-from yolojax.data.formats.annotation import Annotation, label_of, rows_of
+from yolojax.data.formats.annotation import Annotation, rows_of
 from yolojax.data.formats.folder import Folder
 from yolojax.data.formats.indexes import Index
+from yolojax.data.formats.rows import Object, centred, label_of, numbers
 
 MARK = re.compile(rb'"(?:coordinates"\s*:\s*\{\s*"(?:x|y|width|height)"|annotations?"\s*:\s*\[\s*\])')
 
@@ -27,7 +27,7 @@ def index(folder: Folder, path: str) -> Index:
     return Index(annotations, lists_background=False)
 
 
-def _object(annotation: dict[str, Any]) -> box_checks.Object:
+def _object(annotation: dict[str, Any]) -> Object:
     box = annotation["coordinates"]
-    values = box_checks.numbers([box["x"], box["y"], box["width"], box["height"]])
-    return box_checks.Object(tool_shapes.centred(*values), label_of(annotation["label"]))
+    values = numbers([box["x"], box["y"], box["width"], box["height"]])
+    return Object(centred(*values), label_of(annotation["label"]))

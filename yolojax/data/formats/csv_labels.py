@@ -3,22 +3,21 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile
-from yolojax.data.formats import box_checks
-from yolojax.data.formats.annotation import Annotation, label_of
-from yolojax.data.formats.box_checks import Object
-from yolojax.data.formats.catalogue import class_name
+from yolojax.data.formats.annotation import Annotation, stated_size
+from yolojax.data.formats.catalogue import class_name, split_named
 from yolojax.data.formats.folder import Folder
 from yolojax.data.formats.indexes import Index
-from yolojax.data.formats.split_names import split_named
+from yolojax.data.formats.rows import Object, flag, label_of, numbers
 
 SUFFIXES = (".csv", ".tsv")
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OF_THE_IMAGE = ("height", "width", "split")
 _SPELLINGS = {
     "filename": ("filename", "file", "imagepath", "imagename", "image", "path", "imageid"),
     "class": ("class", "classname", "label", "labelname", "category", "name"),
@@ -29,6 +28,7 @@ _SPELLINGS = {
     "crowd": ("isgroupof", "iscrowd"),
     "split": ("split", "subset"),
 }
+_DESCRIPTIONS = re.compile("class(es$|.?descriptions)")
 _X_MIN = r"(?i)\b(?:x[ _-]?(?:min|max)|x[12])\b"  # a header has one of these, whichever other it lacks
 
 
@@ -56,7 +56,9 @@ def index(folder: Folder, path: str) -> Index:
     if lacking := [name for name in ("filename", "class", *_CORNERS) if name not in columns]:
         raise BadFile(path, f"its header has no column '{lacking[0]}'", line)
     open_images = {"imageid", "labelname"} <= set(map(_plain, header))
-    reader = _Reader(path, columns, _descriptions(folder) if open_images else {})
+    descriptions = _descriptions(folder) if open_images else {}
+    parse = _parser(columns, descriptions)
+    annotations: dict[str, Annotation] = {}
     absent: dict[str, None] = {}
     for line, cells in rows:
         if len(cells) < len(header):
@@ -64,57 +66,42 @@ def index(folder: Folder, path: str) -> Index:
                 continue
             cells += [""] * (len(header) - len(cells))
         name = cells[columns["filename"]].strip()
-        if (
-            open_images
-            and name
-            and name not in reader.annotations
-            and (name in absent or not folder.namesakes.of(name))
-        ):
+        if open_images and name and name not in annotations and (name in absent or not folder.namesakes.of(name)):
             absent[name] = None  # few people download all of Open Images
         elif cells != header:  # as in files that were joined
-            reader.add(name, cells, line)
-    if open_images and not reader.descriptions:
-        folder.report.note(f"no class-descriptions.csv is near {path}, so its classes keep their codes as names")
-    annotations = [annotation._replace(fractions=open_images) for annotation in reader.annotations.values()]
-    return Index(annotations, lists_background=False, absent=list(absent))
-
-
-class _Reader:
-    def __init__(self, path: str, columns: dict[str, int], descriptions: dict[str, str]) -> None:
-        self.path, self.columns, self.descriptions = path, columns, descriptions
-        self.annotations: dict[str, Annotation] = {}
-        self._box = itemgetter(*(columns[name] for name in ("class", *_CORNERS)))
-
-    def add(self, name: str, cells: list[str], line: int) -> None:
-        if (annotation := self.annotations.get(name)) is None:
-            size = box_checks.stated_size(self._cell(cells, "height"), self._cell(cells, "width"))
-            split = split_named(self._cell(cells, "split"))
-            annotation = self.annotations[name] = Annotation(self.path, [], name, size, split=split)
-        try:
             if not name:
-                raise BadFile(self.path, "names no image", line)
-            if isinstance(annotation.rows, list) and (found := self._object(cells, line)):
-                annotation.rows.append(found)
-        except ValueError as error:
-            self.annotations[name] = annotation._replace(rows=BadFile(self.path, str(error), line))
+                raise BadFile(path, "names no image", line)
+            if (annotation := annotations.get(name)) is None:
+                height, width, split = (cells[columns[key]] if key in columns else "" for key in _OF_THE_IMAGE)
+                size = stated_size(height, width)
+                annotation = annotations[name] = Annotation(path, [], name, size, open_images, split_named(split))
+            try:
+                if isinstance(annotation.rows, list) and (found := parse(cells, line)):
+                    annotation.rows.append(found)
+            except ValueError as error:
+                annotations[name] = annotation._replace(rows=BadFile(path, str(error), line))
+    if open_images and not descriptions:
+        folder.report.note(f"no class-descriptions.csv is near {path}, so its classes keep their codes as names")
+    return Index(list(annotations.values()), lists_background=False, absent=list(absent))
 
-    def _object(self, cells: list[str], line: int) -> Object | None:
-        label, *corners = self._box(cells)
+
+def _parser(columns: dict[str, int], descriptions: dict[str, str]) -> Callable[[list[str], int], Object | None]:
+    class_and_corners = itemgetter(*(columns[name] for name in ("class", *_CORNERS)))
+
+    def parse(cells: list[str], line: int) -> Object | None:
+        label, *corners = class_and_corners(cells)
         try:
-            x1, y1, x2, y2 = box_checks.numbers(corners)
+            x1, y1, x2, y2 = numbers(corners)
         except ValueError:
             if not "".join([label, *corners]).strip():  # how an image without objects is listed
                 return None
-            x1, y1, x2, y2 = box_checks.numbers([_with_decimal_point(value) for value in corners])
+            x1, y1, x2, y2 = numbers([_with_decimal_point(value) for value in corners])
         label = label_of(label)
-        difficult = "difficult" in self.columns and box_checks.flag(cells[self.columns["difficult"]])
-        crowd = (
-            "crowd" in self.columns and (flag := cells[self.columns["crowd"]]).strip() != "-1" and box_checks.flag(flag)
-        )
-        return Object((x1, y1, x2, y2), self.descriptions.get(label, label), difficult, crowd, None, line)
+        difficult = "difficult" in columns and flag(cells[columns["difficult"]])
+        crowd = "crowd" in columns and (cell := cells[columns["crowd"]]).strip() != "-1" and flag(cell)
+        return Object((x1, y1, x2, y2), descriptions.get(label, label), difficult, crowd, None, line)
 
-    def _cell(self, cells: list[str], name: str) -> str:
-        return cells[self.columns[name]] if name in self.columns else ""
+    return parse
 
 
 def _with_decimal_point(value: str) -> str:
@@ -136,9 +123,7 @@ def _plain(cell: str) -> str:
 
 def _descriptions(folder: Folder) -> dict[str, str]:
     """Open Images' names for its class codes, such as /m/01yrx."""
-    paths = [
-        path for path in folder.having(*SUFFIXES) if re.search("class(es$|.?descriptions)", files.stem(path).lower())
-    ]
+    paths = [path for path in folder.having(*SUFFIXES) if _DESCRIPTIONS.search(files.stem(path).lower())]
     rows = [cells for path in paths for _, cells in records(folder.contents.text(path), path) if len(cells) > 1]
     pairs = [sorted(cells[:2], key=lambda cell: not cell.strip().startswith("/")) for cells in rows]
     return {code.strip(): class_name(name) for code, name in pairs if name.strip()}

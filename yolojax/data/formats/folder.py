@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,10 +12,10 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from yolojax.base import files
+from yolojax.base.documents import Contents
 from yolojax.base.errors import BadFile
-from yolojax.data.formats.catalogue import UNSPLIT
-from yolojax.data.formats.contents import Contents
-from yolojax.data.formats.split_names import prefixed_splits, split_named, split_of_folder
+from yolojax.data.dataset import Sample
+from yolojax.data.formats.catalogue import UNSPLIT, Entry, prefixed_splits, split_named, split_of_folder
 from yolojax.data.images import IMAGE_SUFFIXES
 from yolojax.data.problems import PREFIXED_SPLITS, Report
 
@@ -37,7 +39,7 @@ class Folder:
         self.root, self.report, self.contents = root, report, contents or Contents()
         self._paths = paths
         self._splits: dict[str, str] = {}  # by folder
-        self._listings: dict[str, set[str]] = {}
+        self._listing = functools.cache(lambda home: set(_children(home)))
 
     def other(self, root: str, paths: Sequence[str] | None = None) -> "Folder":
         """Another folder of the same data set."""
@@ -61,17 +63,17 @@ class Folder:
     def name_of(self, path: str) -> str:
         return files.below(self.root, path)
 
+    def entry(self, image: str, read: Callable[[str, str], Sample]) -> Entry:
+        """`read` takes the image's name and its path."""
+        return Entry(name := self.name_of(image), image, functools.partial(read, name, image))
+
     def read_all(self, read: Callable[[str], Item], paths: Sequence[str]) -> dict[str, Item]:
         threaded = any(map(files.is_remote, paths[:1]))
         return dict(zip(paths, files.map_over(read, paths, threaded), strict=True))
 
     def exists(self, path: str) -> bool:
         """For files that may lie outside. In a bucket, one listing answers for all that are in one folder."""
-        if not files.is_remote(path):
-            return files.exists(path)
-        if (home := files.parent(path)) not in self._listings:
-            self._listings[home] = set(_children(home))
-        return path in self._listings[home]
+        return path in self._listing(files.parent(path)) if files.is_remote(path) else files.exists(path)
 
     def split_of(self, path: str) -> str:
         if (home := files.parent(path)) not in self._splits:
@@ -239,5 +241,4 @@ def _children(folder: str) -> list[str]:
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
     """The length of the common start."""
-    pairs = list(zip(first, second, strict=False))
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))

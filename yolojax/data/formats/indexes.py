@@ -2,16 +2,15 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
 from yolojax.data.formats.annotation import Annotation, classes_of, sample_of
-from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, by_split
+from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, broken, split_mentioned
 from yolojax.data.formats.folder import Folder, grouped
-from yolojax.data.formats.split_names import split_mentioned
 from yolojax.data.images import ImageFile
 
 
@@ -28,10 +27,16 @@ class Match(NamedTuple):
     annotation: Annotation
     image: str | None
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.annotation.file, self.image or self.annotation.image
 
-def catalogue(folder: Folder, indexes: Mapping[str, Index], all_files: bool = True) -> Catalogue:
+
+def catalogue(
+    folder: Folder, paths: Sequence[str], parse: Callable[[Folder, str], Index], all_files: bool = True
+) -> Catalogue:
     """For formats that name their classes. Unless these are `all_files`, other images may have labels elsewhere."""
-    report = folder.report
+    report, indexes = folder.report, folder.read_all(functools.partial(parse, folder), paths)
     indexes = {path: _less_absent(folder, path, indexes) for path in indexes}
     matches = [match for path, index in indexes.items() for match in _matches(folder, path, index)]
     in_a_split = {match.image for match in matches if match.annotation.split} - {None}
@@ -55,18 +60,16 @@ def catalogue(folder: Folder, indexes: Mapping[str, Index], all_files: bool = Tr
         elif all_files:
             report.count("images that no label file lists, left out", image)
 
-    def entries(split: str, group: list[Match]) -> Iterator[tuple[str, Entry]]:
+    def entries(split: str, group: list[Match]) -> list[Entry]:
         example = unmatched_example(folder, split, group, listed)
-        for annotation, image in group:
-            if image is None:
-                yield split, missing(folder, annotation, example)
-            else:
-                name = folder.name_of(image)
-                yield split, Entry(name, image, functools.partial(read, annotation, name, image))
+        return [
+            folder.entry(image, functools.partial(read, annotation)) if image else missing(folder, annotation, example)
+            for annotation, image in group
+        ]
 
     if not groups:
-        raise BadFile(next(iter(indexes)), "lists no labelled images")
-    splits = by_split(entry for split, group in groups.items() for entry in entries(split, group))
+        raise BadFile(paths[0], "lists no labelled images")
+    splits = {split: entries(split, group).copy for split, group in groups.items() if group}
     return Catalogue(tuple(positions), tuple(positions.values()), splits)
 
 
@@ -120,7 +123,7 @@ def latest(folder: Folder, matches: list[Match]) -> list[Match]:
     distinct_files: set[tuple[str, str]] = set()
     superseded = set()
     for match in sorted(matches, key=lambda match: -ranks[match.annotation.file]):
-        file, image = match.annotation.file, match.image or match.annotation.image
+        file, image = match.key
         same, namesake = owners.setdefault(image, match), owners.setdefault(files.name(image), match)
         later = (namesake if same is match else same).annotation.file
         if later == file or (same is match and (file, later) in distinct_files):
@@ -132,9 +135,7 @@ def latest(folder: Folder, matches: list[Match]) -> list[Match]:
             folder.report.revise("a second export of the same images")
         else:
             distinct_files.add((file, later))
-    return [
-        match for match in matches if (match.annotation.file, match.image or match.annotation.image) not in superseded
-    ]
+    return [match for match in matches if match.key not in superseded]
 
 
 def _natural(path: str) -> list[Any]:

@@ -8,11 +8,11 @@ from urllib.parse import parse_qs, urlsplit
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile
-from yolojax.data.formats import box_checks, csv_labels, tool_shapes
-from yolojax.data.formats.annotation import MALFORMED, Annotation, cause_of, label_of, rows_of
-from yolojax.data.formats.box_checks import Object
+from yolojax.data.formats import csv_labels
+from yolojax.data.formats.annotation import MALFORMED, Annotation, cause_of, rows_of, scaled, stated_size
 from yolojax.data.formats.folder import Folder, grouped
 from yolojax.data.formats.indexes import Index
+from yolojax.data.formats.rows import Object, ellipse, label_of, number_of, numbers, polygon, rectangle
 from yolojax.data.images import IMAGE_SUFFIXES
 
 Json = dict[str, Any]
@@ -95,25 +95,21 @@ def _object(region: Json) -> Object | None:
     if not ("points" in region or "height" in region or "radiusX" in region):
         return None
     names = next(filter(None, map(region.get, _LABEL_KEYS)), [None])
-    label, angle = (
-        label_of(names[0] if isinstance(names, list) else names),
-        box_checks.number(region.get("rotation") or 0),
-    )
+    label = label_of(names[0] if isinstance(names, list) else names)
+    angle = number_of(region.get("rotation") or 0)
     if "points" in region:
-        points = box_checks.numbers([value for point in region["points"] for value in point])
-        return tool_shapes.polygon([value / 100 for value in points], label)
+        points = numbers([value for point in region["points"] for value in point])
+        return polygon([value / 100 for value in points], label)
     sizes = ("radiusX", "radiusY") if "radiusX" in region else ("width", "height")
-    x, y, width, height = box_checks.numbers([region["x"], region["y"], region[sizes[0]], region[sizes[1]]])
+    x, y, width, height = numbers([region["x"], region["y"], region[sizes[0]], region[sizes[1]]])
     if not angle and "radiusX" not in region:
         return Object((x / 100, y / 100, (x + width) / 100, (y + height) / 100), label)
-    rows, columns = (
-        box_checks.stated_size(region.get("original_height"), region.get("original_width")) if angle else (1, 1)
-    )
+    rows, columns = stated_size(region.get("original_height"), region.get("original_width")) if angle else (1, 1)
     if not rows or not columns:
         raise ValueError("is turned, so it needs 'original_width' and 'original_height'")
     x, y, width, height = x * columns / 100, y * rows / 100, width * columns / 100, height * rows / 100
     if "radiusX" in region:
-        found = tool_shapes.ellipse(x, y, width, height, label, angle)
+        found = ellipse(x, y, width, height, label, angle)
     else:
-        found = tool_shapes.rectangle((x, y, x + width, y + height), label, angle, pivot=(x, y))
-    return box_checks.scaled([found], (1 / rows, 1 / columns))[0]
+        found = rectangle((x, y, x + width, y + height), label, angle, pivot=(x, y))
+    return scaled([found], (1 / rows, 1 / columns))[0]

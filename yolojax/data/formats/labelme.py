@@ -1,7 +1,9 @@
 """labelme: a JSON file an image, which may hold the image too."""
 
 import base64
+import binascii
 import contextlib
+import functools
 import io
 import json
 import os
@@ -10,15 +12,14 @@ from collections.abc import Iterator, Sequence
 from math import dist
 from typing import IO, Any
 
-from yolojax.base import files
+from yolojax.base import buckets, files
+from yolojax.base.documents import Contents
 from yolojax.base.errors import BadFile
-from yolojax.data.formats import box_checks, sidecars, tool_shapes
-from yolojax.data.formats.annotation import Annotation, label_of, rows_of
-from yolojax.data.formats.base64_span import Base64Span
-from yolojax.data.formats.box_checks import Object
+from yolojax.data.formats import sidecars
+from yolojax.data.formats.annotation import Annotation, rows_of, stated_size
 from yolojax.data.formats.catalogue import Catalogue
-from yolojax.data.formats.contents import Contents
 from yolojax.data.formats.folder import Folder
+from yolojax.data.formats.rows import Object, bounds, ellipse, label_of, numbers, polygon
 from yolojax.data.images import MAX_IMAGE_BYTES, ImageFile
 
 MARK = re.compile(rb'"shapes"\s*:\s*\[')
@@ -43,7 +44,7 @@ def _annotation(folder: Folder, path: str) -> Annotation:
         path,
         rows if isinstance(rows, BadFile) else _with_groups_joined(shapes, rows),
         str(content.get("imagePath") or ""),
-        box_checks.stated_size(content.get("imageHeight"), content.get("imageWidth")),
+        stated_size(content.get("imageHeight"), content.get("imageWidth")),
         embedded=_EmbeddedImage(path, span) if content.get("imageData") else None,
     )
 
@@ -84,16 +85,16 @@ def _object(shape: dict[str, Any]) -> Object | None:
         return None
     if set(map(len, shape["points"])) != {2}:
         raise ValueError("its 'points' must be pairs of x and y")
-    points = box_checks.numbers([value for point in shape["points"] for value in point])
+    points = numbers([value for point in shape["points"] for value in point])
     if kind == "circle":
         if len(points) != 4:
             raise ValueError("a circle needs two points: its centre, and one on its rim")
         radius = dist(points[:2], points[2:])
-        return tool_shapes.ellipse(points[0], points[1], radius, radius, label)
+        return ellipse(points[0], points[1], radius, radius, label)
     difficult = shape.get("difficult") is True
     if kind in ("rectangle", "mask"):
-        return Object(tool_shapes.bounds(points), label, difficult)
-    return tool_shapes.polygon(points, label, difficult)
+        return Object(bounds(points), label, difficult)
+    return polygon(points, label, difficult)
 
 
 def _with_groups_joined(shapes: Sequence[dict[str, Any]], rows: Sequence[Object | None]) -> list[Object | None]:
@@ -104,7 +105,7 @@ def _with_groups_joined(shapes: Sequence[dict[str, Any]], rows: Sequence[Object 
             joined[index] = row
         elif first := joined.get(group := (row.label, str(shape["group_id"]))):
             outlines = first.outlines + row.outlines
-            joined[group] = first._replace(box=tool_shapes.bounds(first.box + row.box), outlines=outlines)
+            joined[group] = first._replace(box=bounds(first.box + row.box), outlines=outlines)
         else:
             joined[group] = row
     return list(joined.values())
@@ -125,7 +126,19 @@ class _EmbeddedImage(ImageFile):
             yield io.BytesIO(self._encoded())
             return
         with files.opened(self.path) as file:
-            yield io.BufferedReader(Base64Span(file, self._span, self._not_base64), _TAIL_BYTES)
+            file.seek(self._span.stop - 2)
+            size = len(self._span) // 4 * 3 - file.read(2).count(b"=")
+            decoded: Any = buckets.LazyFile(size, functools.partial(self._between, file, self._span))
+            yield io.BufferedReader(decoded, _TAIL_BYTES)
+
+    def _between(self, file: IO[bytes], span: range, start: int, stop: int) -> bytes:
+        """Decodes only the groups of four characters that hold these bytes. `span` has nothing but whole groups."""
+        characters = span[start // 3 * 4 : (stop + 2) // 3 * 4]
+        file.seek(characters.start)
+        try:
+            return binascii.a2b_base64(file.read(len(characters)))[start % 3 : stop - start // 3 * 3]
+        except binascii.Error:
+            raise self._not_base64() from None
 
     def _encoded(self) -> bytes:
         try:

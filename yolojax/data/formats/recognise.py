@@ -7,25 +7,14 @@ from typing import NoReturn
 
 from yolojax.base import files
 from yolojax.base.errors import UserError
-from yolojax.data.formats import (
-    class_folders,
-    coco,
-    createml,
-    csv_labels,
-    cvat,
-    indexes,
-    label_studio,
-    labelme,
-    obj_data,
-    tfds,
-    voc,
-    yolo,
-    yolo_yaml,
-)
-from yolojax.data.formats.catalogue import Catalogue, Entry
+from yolojax.data import shapes
+from yolojax.data.formats import coco, createml, csv_labels, indexes, label_studio, labelme, tfds
+from yolojax.data.formats.catalogue import Catalogue, is_bare_split, split_named
+from yolojax.data.formats.class_folders import of_class_folders
 from yolojax.data.formats.folder import IMAGE_FOLDERS, LABEL_FOLDERS, Folder, grouped
-from yolojax.data.formats.split_names import split_named
-from yolojax.data.formats.text_labels import YOLO, TextLabels, image_lists
+from yolojax.data.formats.manifests import ObjData, find_data_yaml, find_obj_data, of_data_yaml
+from yolojax.data.formats.text_labels import YOLO, TextLabels, class_lists, image_lists, listed_names
+from yolojax.data.formats.xml_labels import CVAT_MARK, VOC_MARK, cvat_index, voc_catalogue
 from yolojax.data.problems import Report
 
 LABEL_FILE_SUFFIXES = (".json", ".xml", *csv_labels.SUFFIXES)  # of one that is a source by itself
@@ -33,7 +22,7 @@ LABEL_FILE_SUFFIXES = (".json", ".xml", *csv_labels.SUFFIXES)  # of one that is 
 _KINDS = "a folder, a data.yaml, an obj.data, a JSON, XML or CSV file of labels, tfds:NAME, shapes or shapes-dense"
 _COCO, _VOC, _LABELME, _CVAT = "COCO JSON", "Pascal VOC XML", "labelme JSON", "CVAT XML"
 _CSV, _CREATEML, _LABEL_STUDIO = "CSV", "CreateML JSON", "Label Studio's tasks"
-_INDEXES = {_CVAT: cvat.index, _CSV: csv_labels.index, _CREATEML: createml.index, _LABEL_STUDIO: label_studio.index}
+_INDEXES = {_CVAT: cvat_index, _CSV: csv_labels.index, _CREATEML: createml.index, _LABEL_STUDIO: label_studio.index}
 _JSON_MARKS = {_COCO: coco.MARK, _LABELME: labelme.MARK, _LABEL_STUDIO: label_studio.MARK, _CREATEML: createml.MARK}
 _SAMPLE = 20  # files named after images, which then stand for all such files
 
@@ -41,7 +30,7 @@ _SAMPLE = 20  # files named after images, which then stand for all such files
 def catalogue_of(source: str, report: Report, labels_only: bool = False) -> Catalogue:
     """With `labels_only`, a format that can do without its images does."""
     if source in ("shapes", "shapes-dense"):
-        return _shapes(dense=source == "shapes-dense")
+        return shapes.catalogue(dense=source == "shapes-dense")
     if source.startswith("tfds:"):
         return tfds.catalogue(source.removeprefix("tfds:"), report)
     if files.is_remote(source) and not source.startswith("gs://"):
@@ -51,13 +40,13 @@ def catalogue_of(source: str, report: Report, labels_only: bool = False) -> Cata
     if files.is_folder(path):
         return _of_folder(Folder(path, report), labels_only)
     home = Folder(files.parent(path), report)
-    if files.suffix(path) in (".yaml", ".yml"):
-        return yolo_yaml.DataYaml(home, path).catalogue()
-    if files.suffix(path) == ".data":
-        return obj_data.DataFile(home, path).catalogue()
-    if files.suffix(path) in LABEL_FILE_SUFFIXES:
+    if (suffix := files.suffix(path)) in (".yaml", ".yml"):
+        return of_data_yaml(home, path)
+    if suffix == ".data":
+        return ObjData(home, path).catalogue()
+    if suffix in LABEL_FILE_SUFFIXES:
         return _of_label_file(home, path, labels_only)
-    advice = "unpack it first" if files.suffix(path) in (".zip", ".tar", ".gz", ".tgz") else f"data is {_KINDS}"
+    advice = "unpack it first" if suffix in (".zip", ".tar", ".gz", ".tgz") else f"data is {_KINDS}"
     raise UserError(f"{source} is not a data set; {advice}")
 
 
@@ -71,7 +60,7 @@ def _of_label_file(folder: Folder, path: str, labels_only: bool) -> Catalogue:
     if kind == _COCO:
         return coco.catalogue(folder, [path], labels_only)
     alone = folder.having(files.suffix(path)) == [path]
-    return indexes.catalogue(folder, {path: _INDEXES[kind](folder, path)}, all_files=alone)
+    return indexes.catalogue(folder, [path], _INDEXES[kind], all_files=alone)
 
 
 def _has_images(folder: str) -> bool:
@@ -82,49 +71,47 @@ def _has_images(folder: str) -> bool:
 def _of_folder(folder: Folder, labels_only: bool) -> Catalogue:
     found = _label_files(folder)
     readers: dict[str, Callable[[], Catalogue]] = {}
-    if yaml_file := yolo_yaml.find(folder):
-        readers["data.yaml"] = lambda: yolo_yaml.DataYaml(folder, yaml_file).catalogue()
+    if yaml_file := find_data_yaml(folder):
+        readers["data.yaml"] = lambda: of_data_yaml(folder, yaml_file)
     if _COCO in found:
         readers[_COCO] = lambda: coco.catalogue(folder, found[_COCO], labels_only)
     if _VOC in found:
-        readers[_VOC] = lambda: voc.catalogue(folder)
+        readers[_VOC] = lambda: voc_catalogue(folder)
     has_text = not yaml_file and any(folder.namesakes.of(files.stem(path)) for path in folder.having(".txt"))
     text_readers = _text_readers(folder) if has_text else {}
     if YOLO in text_readers:
         readers[YOLO] = text_readers[YOLO]
-    if not readers and not has_text and found and class_folders.catalogue(folder):
+    if not readers and not has_text and found and of_class_folders(folder):
         folder.report.revise("boxes in folders by class")
     if _LABELME in found:
         readers[_LABELME] = lambda: labelme.catalogue(folder, found[_LABELME])
-    readers |= {kind: functools.partial(_of_indexes, folder, kind, found[kind]) for kind in _INDEXES if kind in found}
+    for kind, parse in _INDEXES.items():
+        if kind in found:
+            readers[kind] = functools.partial(indexes.catalogue, folder, found[kind], parse)
     readers |= text_readers
     if len(readers) > 1:
         folder.report.note(f"{folder.root} has labels as {' and as '.join(readers)}; only the first kind is read")
     if not readers and not has_text:
-        if classified := class_folders.catalogue(folder):
+        if classified := of_class_folders(folder):
             return classified
         readers = _text_readers(folder, any_rows=False) if folder.images else {}  # to show why none matches
     return next(iter(readers.values()))() if readers else _refuse(folder, has_text)
 
 
-def _of_indexes(folder: Folder, kind: str, paths: Sequence[str]) -> Catalogue:
-    return indexes.catalogue(folder, folder.read_all(functools.partial(_INDEXES[kind], folder), paths))
-
-
 def _text_readers(folder: Folder, any_rows: bool = True) -> dict[str, Callable[[], Catalogue]]:
     """YOLO text needs a list of classes. With one, and `any_rows`, rows in no dialect are its faults."""
-    labels, data_file = TextLabels.of(folder), obj_data.find(folder)
+    labels, data_file = TextLabels(folder), find_obj_data(folder)
 
     def read(dialect: str) -> Catalogue:
         lists = image_lists(folder)
         if dialect != YOLO:
-            return labels.catalogue(dialect, {}, lists=lists)
+            return labels.catalogue({}, dialect, lists=lists)
         if data_file:
-            return labels.catalogue(YOLO, data_file.folder_names(), lists=data_file.folder_lists(lists))
-        return labels.catalogue(YOLO, yolo.listed_names(folder, yolo.class_lists(folder)), lists=lists)
+            return labels.catalogue(data_file.folder_names(), YOLO, lists=data_file.folder_lists(lists))
+        return labels.catalogue(listed_names(folder, class_lists(folder)), YOLO, lists=lists)
 
-    dialects = labels.dialects() or ([YOLO] if any_rows else [])
-    named = data_file or yolo.class_lists(folder)
+    dialects = labels.dialects or ([YOLO] if any_rows else [])
+    named = data_file or class_lists(folder)
     return {dialect: functools.partial(read, dialect) for dialect in dialects if dialect != YOLO or named}
 
 
@@ -141,9 +128,7 @@ def _formats_of(folder: Folder, paths: Sequence[str]) -> dict[str, str | None]:
     """Of the files that are named after images, a sample is looked into."""
     look = functools.partial(_format_of, folder)
     stems = set(map(files.stem, folder.images)) if len(paths) > 1 else set()
-    alike = [
-        path for path in paths if (stem := files.stem(path)) in stems and not (stem.isalpha() and split_named(stem))
-    ]
+    alike = [path for path in paths if (stem := files.stem(path)) in stems and not is_bare_split(stem)]
     formats = folder.read_all(look, sorted({*paths} - {*alike[_SAMPLE:]}))
     common = Counter(filter(None, map(formats.get, alike))).most_common(1)
     if not common or common[0][0] == _COCO:
@@ -158,15 +143,16 @@ def _format_of(folder: Folder, path: str) -> str | None:
     contents = folder.contents
     if files.suffix(path) == ".xml":
         head = contents.head(path)
-        return _VOC if voc.MARK.search(head) else _CVAT if cvat.MARK.search(head) else None
+        return _VOC if VOC_MARK.search(head) else _CVAT if CVAT_MARK.search(head) else None
     if files.suffix(path) != ".json":
         is_tasks = label_studio.CSV_MARK.match(contents.head(path))
         return _LABEL_STUDIO if is_tasks else _CSV if csv_labels.is_table(contents.first_lines(path)) else None
-    if not folder.images and _marked(contents.head(path)) == _LABELME:  # the rest of it is an image
-        kind: str | None = _LABELME
-    else:
+    if folder.images:
+        return _marked(contents.whole(path, files.MAX_INDEX_BYTES))
+    # Then labelme's files hold the images: their heads are enough, and together they may not fit in memory.
+    if (kind := _marked(contents.head(path))) != _LABELME:
         kind = _marked(contents.whole(path, files.MAX_INDEX_BYTES))
-    if kind == _LABELME and not folder.images:  # all of them hold images, and together they may not fit in memory
+    if kind == _LABELME:
         contents.forget(path)
     return kind
 
@@ -185,17 +171,3 @@ def _refuse(folder: Folder, has_text_labels: bool) -> NoReturn:
         "COCO, labelme, CreateML or Label Studio JSON, Pascal VOC or CVAT XML, CSV with a header such as "
         "filename,class,xmin,ymin,xmax,ymax, or class folders such as train/cat and train/dog"
     )
-
-
-def _shapes(dense: bool) -> Catalogue:
-    from yolojax.data.shapes import scenes
-
-    drawn = functools.cache(lambda split: scenes(split, dense))
-
-    def entries(split: str) -> list[Entry]:
-        samples = drawn(split).samples
-        read = samples.__getitem__
-        return [Entry(s.name, f"shapes:{dense}:{split}#{i}", functools.partial(read, i)) for i, s in enumerate(samples)]
-
-    splits = {split: functools.partial(entries, split) for split in ("train", "val", "test")}
-    return Catalogue(drawn("val").classes, drawn("val").category_ids, splits)

@@ -10,21 +10,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile, UserError
 from yolojax.data.classes import COCO_IDS
-from yolojax.data.dataset import Sample
-from yolojax.data.formats import box_checks
-from yolojax.data.formats.catalogue import Catalogue, Entry, distinct
-from yolojax.data.formats.split_names import canonical
+from yolojax.data.dataset import Pixels, Sample
+from yolojax.data.formats.annotation import clipped, covering, image_id, unchecked_sample
+from yolojax.data.formats.catalogue import Catalogue, Entry, canonical, distinct
+from yolojax.data.formats.rows import Object
 from yolojax.data.headers import Header, read_header
 from yolojax.data.images import decode
 from yolojax.data.problems import Report
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _RecordImage:
     """Stays in its record until it is read."""
 
@@ -34,7 +33,7 @@ class _RecordImage:
     size: tuple[int, int]
     checksum: int
 
-    def read(self, at_least: tuple[int, int] | None = None) -> UInt8[np.ndarray, "h w 3"]:
+    def read(self, at_least: tuple[int, int] | None = None) -> Pixels:
         encoded = _features(self.records, self.index, self.name)["image"].bytes_list.value[0]
         return decode(encoded, Header(self.size), self.name, at_least)
 
@@ -123,16 +122,16 @@ def _sample(records: Sequence[bytes], whole_image: bool, report: Report, index: 
     names = [*features["image/filename"].bytes_list.value, *features["file_name"].bytes_list.value]
     name = names[0].decode(errors="replace") if names else files.name(place)
     if not whole_image:
-        found = box_checks.clipped(list(_objects(features, size)), size, name, place, report)
+        found = clipped(list(_objects(features, size)), size, name, place, report)
     elif (label := features["label"].int64_list.value[0]) >= 0:
-        found = box_checks.whole_image(size, label)
+        found = covering(size, label)
     else:
         raise BadFile(place, "the image has no label")
-    id_ = next(iter(features["image/id"].int64_list.value), box_checks.image_id(name))
-    return box_checks.sample(name, id_, _RecordImage(records, index, place, size, zlib.crc32(encoded)), size, found)
+    id_ = next(iter(features["image/id"].int64_list.value), image_id(name))
+    return unchecked_sample(name, id_, _RecordImage(records, index, place, size, zlib.crc32(encoded)), size, found)
 
 
-def _objects(features: Any, size: tuple[int, int]) -> Iterator[box_checks.Object]:
+def _objects(features: Any, size: tuple[int, int]) -> Iterator[Object]:
     def column(key: str) -> Sequence[Any]:
         return features[f"objects/{key}"].int64_list.value or [None] * len(corners)
 
@@ -140,6 +139,4 @@ def _objects(features: Any, size: tuple[int, int]) -> Iterator[box_checks.Object
     corners = np.reshape(features["objects/bbox"].float_list.value, (-1, 4)).tolist()
     columns = corners, column("label"), column("is_difficult"), column("is_crowd"), column("area")
     for (y1, x1, y2, x2), label, difficult, crowd, area in zip(*columns, strict=True):
-        yield box_checks.Object(
-            (x1 * width, y1 * height, x2 * width, y2 * height), label, bool(difficult), bool(crowd), area
-        )
+        yield Object((x1 * width, y1 * height, x2 * width, y2 * height), label, bool(difficult), bool(crowd), area)

@@ -1,11 +1,60 @@
-"""The shapes that labelling tools draw, as objects. Angles are in degrees, clockwise on the screen."""
+"""One row of a label file as an object: its values, and the shapes that labelling tools draw.
+
+Angles are in degrees, clockwise on the screen.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from yolojax.data.formats.box_checks import Corners, Object, Outline
+from yolojax.data.formats.catalogue import class_name
+
+Corners = tuple[float, float, float, float]
+Outline = tuple[float, ...]  # x1, y1, x2, y2, x3, …
+
 
 _ELLIPSE_POINTS = 32
+
+
+class Object(NamedTuple):
+    box: Corners  # x1, y1, x2, y2
+    label: int | str  # as the file calls the class
+    difficult: bool = False
+    crowd: bool = False
+    area: float | None = None
+    line: int | None = None
+    outlines: tuple[Outline, ...] = ()  # its polygons, or a turned box's corners; never clipped
+
+
+def label_of(written: object) -> str:
+    """A class's name, or a ValueError fit to show."""
+    if isinstance(written, str | int) and (name := class_name(str(written))):
+        return name
+    raise ValueError("has no class name")
+
+
+def numbers(values: Sequence[Any]) -> list[float]:
+    """Finite numbers, or a ValueError fit to show."""
+    try:
+        if math.isfinite(sum(result := list(map(float, values)))):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    if len(values) == 1:
+        raise ValueError(f"{values[0]!r:.40} is not a number")
+    return [number_of(value) for value in values]  # finds the culprit
+
+
+def number_of(value: object) -> float:
+    return numbers([value])[0]
+
+
+def flag(value: object) -> bool:
+    """A yes or no as tools write it, or a ValueError fit to show."""
+    text = str(value).strip().lower()
+    if text in ("0", "false", "no", "none", "unspecified", ""):
+        return False
+    return text in ("true", "yes") or number_of(value) != 0
 
 
 def bounds(points: Sequence[float]) -> Corners:
