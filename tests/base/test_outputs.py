@@ -12,6 +12,7 @@ import pytest
 from tests.data.exports import JPEG, coco_json, voc_xml, write
 from tests.support import yolojax
 from yolojax.base.outputs import write_json
+from yolojax.exporting import self_check
 from yolojax.inference.engine import Engine
 from yolojax.training import speed
 
@@ -44,7 +45,7 @@ def project(tiny_run, tmp_path, monkeypatch):
 
 @pytest.fixture
 def refused(monkeypatch, capsys):
-    for owner, name in ((Engine, "__init__"), (speed, "matrix_rate")):
+    for owner, name in ((Engine, "_run"), (self_check, "probe_images"), (speed, "matrix_rate")):
         monkeypatch.setattr(owner, name, lambda *_: pytest.fail("the work started"))
 
     def run(command):

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import yolojax
 from yolojax import api, predict
+from yolojax.base.console import speaking
 from yolojax.base.errors import UserError
 from yolojax.cli import command
 from yolojax.data.sources import open_data
@@ -58,7 +59,10 @@ def run(weights, loaded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        outcome = CliRunner().invoke(command.application(predict.main), [weights, *arguments], catch_exceptions=False)
+        with speaking():
+            outcome = CliRunner().invoke(
+                command.application(predict.main), [weights, *arguments], catch_exceptions=False
+            )
         assert outcome.exit_code == 0, outcome.output
         return outcome.output
 

@@ -40,7 +40,7 @@ def test_auto_takes_a_type_that_the_device_computes_in(monkeypatch, kind, capabi
 
 def test_a_network_that_overflows_float16_is_run_in_float32(monkeypatch):
     network = folded(initialised(build(ModelSpec("yolov1-mini", (32, 32), ("a", "b"), {})), 0))
-    first, second, *_, last = [*network.trunk.convs, network.head.output]
+    first, second, *_, last = [*network.body.trunk.convs, network.head.output]
     for conv, factor in ((first, 3000), (second, 3000), (last, 1e-6)):
         conv.kernel.set_value(conv.kernel.get_value() * factor)
     last.bias.set_value(last.bias.get_value() + 0.2)  # some confidence

@@ -13,6 +13,7 @@ from tensorboardX.record_writer import RecordWriter
 
 from tests.bucket import ROOT, bucket  # noqa: F401
 from tests.support import finish
+from yolojax.base.console import speaking
 from yolojax.training.log import Log
 
 # ruff: noqa: F811
@@ -101,6 +102,7 @@ def test_events_are_as_tensorboardx_writes_them_and_replace_those_after_the_chec
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@speaking()
 def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path):
     program = """if True:
     import resource, sys, time
@@ -123,6 +125,7 @@ def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path)
     assert losses_in(tmp_path) == {step: step / 4 for step in range(1, 31)}
 
 
+@speaking()
 def test_a_write_that_hangs_is_reported_at_the_end_and_not_when_it_fails_later(tmp_path, monkeypatch):
     said, exiting = [], threading.Event()
 

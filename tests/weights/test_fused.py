@@ -89,7 +89,7 @@ def test_a_trained_size_beyond_the_limit_is_refused(tmp_path):
 def test_unfolded_weights_give_the_same_outputs_in_training_too(scenes, name):
     spec, original = lively(name, (64, 64))
     weights = Weights(spec, arrays_of(folded(original)), folded=True)
-    tiles = Tiles(open_data(str(scenes), splits=["val"]).splits["val"], spec.size, original.letterbox)
+    tiles = Tiles(open_data(str(scenes), splits=["val"]).splits["val"], spec.size, original.head.letterbox)
     arrays, afresh, _ = transfer(
         unfolded(weights, tiles.size, list(map(tiles.pixels, range(len(tiles))))),
         initialised(build(spec), 1),
