@@ -195,6 +195,12 @@ print(*sorted(key for key, value in settings().items() if before.get(key) != val
     assert changed(XDG_CACHE_HOME=cache) == "cache jax_compilation_cache_dir"
 
 
+def test_a_quiet_fit_prints_nothing_and_leaves_logging_to_the_user(tiny_run, tmp_path):
+    program = "import logging, sys, yolojax; yolojax.fit(sys.argv[1], out=sys.argv[2], progress=False)"
+    command = [sys.executable, "-c", f"{program}; print(logging.root.handlers)", tiny_run / "config.yaml", tmp_path]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[1], stderr=subprocess.STDOUT) == b"[]\n"
+
+
 def test_the_version(capsys):
     assert support.yolojax("--version") == 0
     assert capsys.readouterr().out == f"yolojax {yolojax.__version__}\n"

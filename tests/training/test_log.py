@@ -13,7 +13,6 @@ from tensorboardX.record_writer import RecordWriter
 
 from tests.bucket import ROOT, bucket  # noqa: F401
 from tests.support import finish
-from yolojax.base.console import speaking
 from yolojax.training.log import Log
 
 # ruff: noqa: F811
@@ -102,7 +101,6 @@ def test_events_are_as_tensorboardx_writes_them_and_replace_those_after_the_chec
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-@speaking()
 def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path):
     program = """if True:
     import resource, sys, time
@@ -119,13 +117,12 @@ def test_lines_that_a_full_disk_refused_are_written_once_there_is_room(tmp_path)
     logger.close()
     """
     command = [sys.executable, "-c", program, tmp_path]
-    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True, timeout=120).stdout
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True, timeout=120).stderr
     assert printed.count("Cannot write metrics.jsonl") == 1
     assert (tmp_path / "metrics.jsonl").read_bytes() == text(*range(1, 31))
     assert losses_in(tmp_path) == {step: step / 4 for step in range(1, 31)}
 
 
-@speaking()
 def test_a_write_that_hangs_is_reported_at_the_end_and_not_when_it_fails_later(tmp_path, monkeypatch):
     said, exiting = [], threading.Event()
 
@@ -134,7 +131,7 @@ def test_a_write_that_hangs_is_reported_at_the_end_and_not_when_it_fails_later(t
             exiting.wait()
             raise OSError("Session is closed")
 
-    for name, value in {"write_whole": write_whole, "say": said.append, "CLOSING_SECONDS": 0.01}.items():
+    for name, value in {"write_whole": write_whole, "warn": said.append, "CLOSING_SECONDS": 0.01}.items():
         monkeypatch.setattr(f"yolojax.training.log.{name}", value)
     log = Log(epath.Path(tmp_path), 0, 1, 1)
     log.close()

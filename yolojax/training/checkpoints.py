@@ -66,7 +66,10 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT, create=False, cleanup_tmp_directories=True, multiprocessing_options=alone
         )
-        arrays = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateArrays()))
+        arrays = ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, _SeparateArrays()),
+            (jax.Array, ocp.type_handlers.ArrayHandler()),  # unused, but Orbax warns without it
+        )
         handlers = {
             "state": ocp.PyTreeCheckpointHandler(
                 multiprocessing_options=alone, use_compression=False, type_handler_registry=arrays

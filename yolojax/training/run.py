@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -47,6 +48,9 @@ def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
     config, init = resolve(chosen, stored)
     plan = plan_run(config, init, stored)
     with contextlib.ExitStack() as stack, _memory_advice(config):
+        if not logging.root.handlers:  # or Orbax's logging would configure it for good, ahead of the user
+            logging.root.addHandler(stand_in := logging.StreamHandler())
+            stack.callback(logging.root.removeHandler, stand_in)
         arrays = arrays_of(plan.network) if stored else starting_arrays(plan, init)
         kept, state, progress = _resume(plan, initial_state(arrays, plan.packing, config), stack)
         if stored and not progress.step:  # its only checkpoint was never finished
