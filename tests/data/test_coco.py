@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,7 +49,10 @@ def test_a_missing_image_is_not_taken_from_another_split(tmp_path):
 
 def test_addresses_in_a_file_are_never_followed(tmp_path, monkeypatch):
     monkeypatch.setattr(epath.backend.fsspec_backend, "fs", lambda path: pytest.fail(f"looked up {path}"))
-    assert "is not in" in refusal(one(tmp_path, coco_json("gs://bucket/b.jpg", "https://example.invalid/c.jpg")))
+    source = one(tmp_path, coco_json("gs://bucket/b.jpg", "https://example.invalid/c.jpg"))
+    assert "is not in" in refusal(source)
+    pictures = [sample.picture.path for sample in open_labels(str(source)).samples]  # which a report reads
+    assert [Path(path).name for path in pictures if Path(path).is_relative_to(tmp_path)] == ["b.jpg", "c.jpg"]
 
 
 def test_captions_are_passed_over_and_rival_files_refused(tmp_path):

@@ -165,7 +165,8 @@ class _Reader:
 
     def _as_written(self, annotation: Annotation) -> Sample:
         name, found = annotation.image, self._objects(annotation)
-        picture = ImageFile(files.join(self.folder.root, name))
+        written = name if files.may_follow(name, self.folder.root) else files.name(name)
+        picture = ImageFile(files.join(self.folder.root, written))
         return unchecked_sample(name, _id(annotation.id), picture, annotation.size, found, np.float64)
 
     def _objects(self, image: Annotation) -> list[Object]:
