@@ -227,7 +227,6 @@ def fit(
     """
     from yolojax.training import cluster
     from yolojax.training.requests import Request
-    from yolojax.training.run import train
 
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UserError(f"callbacks must be a list of functions, not {callbacks!r:.200}")
@@ -237,6 +236,8 @@ def fit(
     chosen = choose(os.fspath(config) if config else None, flags, (settings or {}).items())
     cluster.join(coordinator, processes, process_id, host_timeout)
     with speaking(progress and cluster.is_leader()):
+        from yolojax.training.run import train
+
         weights, records, request = train(chosen, callbacks)
     if request > Request.FINISH:
         signals.pass_on(request - 128)

@@ -50,10 +50,11 @@ def suppress(
         block: How many candidates are compared at once. The work follows what the image holds.
     """
     boxes, scores = jnp.asarray(boxes), jnp.asarray(scores)
-    entries = scores if multi_label else scores.max(1, keepdims=True)
-    if classes is not None:
-        scores = scores * classes[None]
-        entries = scores if multi_label else jnp.where(scores.max(1, keepdims=True) < entries, 0, entries)
+    wanted = jnp.ones((1, scores.shape[1])) if classes is None else classes[None]
+    entries = scores * wanted
+    if not multi_label:
+        entries = entries.max(1, keepdims=True)
+        entries = jnp.where(entries < scores.max(1, keepdims=True), 0, entries)
     block = min(block, entries.size)
 
     def clashes(a: Kept, b: Kept) -> Bool[Array, "_a _b"]:
@@ -67,7 +68,7 @@ def suppress(
     def take_block(state: tuple) -> tuple:
         waiting, kept, taken = state
         best, rows, columns = top_entries(waiting, block)
-        new = Kept(rows, best, columns if multi_label else scores[rows].argmax(1))
+        new = Kept(rows, best, columns if multi_label else (scores[rows] * wanted).argmax(1))
         alive = _survivors((best > 0) & ~clashes(kept, new).any(0), jnp.triu(clashes(new, new), 1))
         places = jnp.where(alive, (kept.scores > 0).sum() + jnp.cumsum(alive) - 1, limit)
         kept = jax.tree.map(lambda old, more: old.at[places].set(more, mode="drop"), kept, new)

@@ -13,11 +13,14 @@ _aloud = ContextVar("aloud", default=False)
 
 @contextlib.contextmanager
 def speaking(aloud: bool = True) -> Iterator[None]:
-    token = _aloud.set(aloud)
+    token, stand_in = _aloud.set(aloud), logging.StreamHandler()
+    if not logging.root.handlers:  # or Orbax would configure logging for good, ahead of the user
+        logging.root.addHandler(stand_in)
     try:
         yield
     finally:
         _aloud.reset(token)
+        logging.root.removeHandler(stand_in)
 
 
 def say(*lines: str, level: int = logging.INFO) -> None:

@@ -4,7 +4,7 @@ import collections
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -104,6 +104,12 @@ def host_memory() -> int:
 def device_memory() -> int:
     """Bytes that one device may use."""
     return _memory_statistics().get("bytes_limit", host_memory() // jax.local_device_count())
+
+
+def on_huge_pages(step: Any) -> Callable[..., Any]:
+    """On the CPU, XLA allocates a step's buffers anew each time, and faulting in small pages takes a third of it."""
+    size = step.memory_analysis().temp_size_in_bytes * jax.local_device_count() if platform() == "cpu" else 0
+    return memory.in_advised_memory(step, size, jax.block_until_ready)
 
 
 def step_memory(step: Any) -> int:

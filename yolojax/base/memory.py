@@ -5,10 +5,12 @@ import contextlib
 import ctypes
 import gc
 import mmap
+import os
 import socket
-import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import psutil
 
@@ -18,6 +20,8 @@ CGROUP_FILES = {
     "": ("sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current"),
     "memory": ("sys/fs/cgroup/memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes"),
 }
+MADV_COLLAPSE = 25  # for the pages that were touched first, since Linux 6.1
+REUSED_BYTES = 32 << 20  # glibc keeps smaller blocks for the next time
 
 # How many of the job's processes draw on each pool. `cluster.join` counts them.
 sharers: collections.Counter[str] = collections.Counter()
@@ -77,42 +81,32 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-@contextlib.contextmanager
-def huge_pages() -> Iterator[None]:
-    """Within this block, a thread asks Linux for huge pages for each new, large mapping. It changes no setting.
+def in_advised_memory(launch: Callable[..., Any], size: int, wait: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Huge pages for a `launch` that has another thread allocate `size` bytes, once `wait(arguments)` is over.
 
-    On the CPU, XLA allocates a step's gigabytes anew each time, and faulting in small pages takes a third of the step.
-    `mallopt` cannot prevent that, since glibc maps afresh each large block of a thread other than the main one.
+    Mapping that much ourselves shows where they will lie, so Linux is advised before much of them is touched.
+    `mallopt` cannot do this, since glibc maps afresh each large block of a thread other than the main one.
     """
-    done = threading.Event()
-    if "[madvise]" in _text(ROOT / "sys/kernel/mm/transparent_hugepage/enabled"):  # else given always, or never
-        threading.Thread(target=_advise, args=(done, set(_large_mappings())), daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+    on_advice = "[madvise]" in _text(ROOT / "sys/kernel/mm/transparent_hugepage/enabled")  # else always, or never
+    if size < REUSED_BYTES or not on_advice or "malloc.hugetlb" in os.environ.get("GLIBC_TUNABLES", ""):
+        return launch
+    madvise, start = ctypes.CDLL(None).madvise, 0
 
+    def advise_until(mapped: bool) -> None:
+        advice = ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE
+        deadline = time.perf_counter() + size / 2e10  # a small part of what the faults would take
+        while (madvise(*advice) == 0) != mapped and time.perf_counter() < deadline:
+            os.sched_yield()
 
-def _advise(done: threading.Event, older: set[tuple[int, int]]) -> None:
-    """Reading the mappings takes milliseconds, so those found lately are advised again: the next buffer lands there."""
-    import resource  # Windows lacks it
+    def advised(*arguments: Any) -> Any:
+        nonlocal start
+        wait(arguments)
+        advise_until(mapped=False)  # the last block is freed just after its results are ready
+        with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as trial:
+            start = ctypes.addressof(ctypes.c_char.from_buffer(trial))
+        result = launch(*arguments)
+        advise_until(mapped=True)
+        madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), MADV_COLLAPSE)
+        return result
 
-    madvise, faults, read_at = ctypes.CDLL(None).madvise, 0, 0
-    lately: collections.deque[set[tuple[int, int]]] = collections.deque(maxlen=16)
-    while not done.wait(0.002):
-        before, faults = faults, resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        if faults > read_at + 4096:
-            lately.append(set(_large_mappings()) - older)
-            read_at = faults
-        if faults > before + 32:  # more than huge pages would cause
-            for start, end in set().union(*lately):
-                madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_HUGEPAGE)
-
-
-def _large_mappings() -> Iterator[tuple[int, int]]:
-    """The bounds of the anonymous mappings of 32 MiB or more. glibc reuses smaller blocks."""
-    for line in _text(ROOT / "proc/self/maps").splitlines():
-        if line.endswith("rw-p 00000000 00:00 0 "):
-            start, end = (int(address, 16) for address in line.split()[0].split("-"))
-            if end - start >= 32 << 20:
-                yield start, end
+    return advised

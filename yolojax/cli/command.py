@@ -85,8 +85,9 @@ def run(*commands: Callable[..., Any]) -> None:
 def _start_up_settings() -> dict[str, str]:
     """Those that are read only as a process starts, and that this one lacks.
 
-    On the CPU, XLA allocates a step's gigabytes anew each time, and faulting in small pages takes a third of it. In an
-    ASCII locale, Python could not find a file by a name with other letters in it.
+    On the CPU, XLA allocates a step's gigabytes anew each time, and faulting in small pages takes a third of it;
+    `devices.on_huge_pages` cures that too, but less well where steps are short. In an ASCII locale, Python could not
+    find a file by a name with other letters in it.
     """
     huge_pages = HUGE_PAGES if "GLIBC_TUNABLES" not in os.environ else {}
     return huge_pages | ({"PYTHONUTF8": "1"} if sys.getfilesystemencoding() == "ascii" else {})

@@ -63,6 +63,9 @@ class Loop:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     in_flight: collections.deque[Outcome] = field(default_factory=collections.deque)
 
+    def __post_init__(self) -> None:
+        self._step = devices.on_huge_pages(self.step)
+
     def run(self, windows: Iterator[Tile]) -> Request:
         """Train to the end, or until asked to stop, and say which. Either way there is a checkpoint of that step."""
         first, schedule, logging = self.progress.step, self.plan.schedule, self.plan.config.logging
@@ -99,7 +102,7 @@ class Loop:
             self.stopwatch.waited += time.perf_counter() - asked
         seed_and_step = np.array([self.plan.config.seed, step], np.int32)
         hyper = self.plan.schedule.as_array(step)
-        self.state, outcome = self.step(self.state, window, seed_and_step, hyper, self.requests.current())
+        self.state, outcome = self._step(self.state, window, seed_and_step, hyper, self.requests.current())
         self.in_flight.append(jax.copy_to_host_async(outcome))
 
     def _settle(self, leave: int, validate: bool = False) -> None:

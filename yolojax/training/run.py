@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from yolojax.augment.batch import window_depth
-from yolojax.base import compilation_cache, devices, memory
+from yolojax.base import compilation_cache, devices
 from yolojax.base.console import say
 from yolojax.base.errors import UserError
 from yolojax.config import Config, Values, resolve
@@ -48,9 +47,6 @@ def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
     config, init = resolve(chosen, stored)
     plan = plan_run(config, init, stored)
     with contextlib.ExitStack() as stack, _memory_advice(config):
-        if not logging.root.handlers:  # or Orbax's logging would configure it for good, ahead of the user
-            logging.root.addHandler(stand_in := logging.StreamHandler())
-            stack.callback(logging.root.removeHandler, stand_in)
         arrays = arrays_of(plan.network) if stored else starting_arrays(plan, init)
         kept, state, progress = _resume(plan, initial_state(arrays, plan.packing, config), stack)
         if stored and not progress.step:  # its only checkpoint was never finished
@@ -64,8 +60,6 @@ def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
         step = _compiled(plan, mesh, state, requests)
         windows, validation = images or _decoded(plan, mesh, progress.step, stack, devices.step_memory(step))
         cluster.wait_for_all()
-        if devices.platform() == "cpu":
-            stack.enter_context(memory.huge_pages())
 
         loop = Loop(plan, step, state, progress, validation, requests, kept, callbacks)
         with requests.listening():

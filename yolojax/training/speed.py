@@ -68,10 +68,11 @@ def prepared_step(config: Config, network: Network) -> tuple[Any, Callable[[], A
     window, requests = devices.put((window, requests), devices.split(mesh))
     others = window, seed_and_step, hyper, requests
     step = jitted.lower(state, *others).compile()
+    launch = devices.on_huge_pages(step)
 
     def advance() -> Any:
         nonlocal state
-        state, outcome = step(state, *others)
+        state, outcome = launch(state, *others)
         return outcome
 
     return step, advance
