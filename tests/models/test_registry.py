@@ -123,3 +123,13 @@ def test_a_body_that_does_not_fit_its_head_is_refused(builder, cause):
 def test_a_model_that_ships_cannot_be_replaced():
     with pytest.raises(UserError, match="ships with yolojax"):
         yolojax.register("yolov8-n", build)
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_anchors_may_be_lists_or_arrays(kind):
+    anchors = kind([[[4, 4], [6, 8], [8, 6]], [[12, 12], [16, 24], [24, 16]]])
+    yolojax.register("mine", under(lambda *arguments: AnchorHead(*arguments, anchors)))
+    model = yolojax.create("mine", ["a"])
+    assert np.array_equal(model.head.anchors, anchors)
+    boxes = nnx.jit(lambda model: model.decode(model(np.zeros((1, 16, 16, 3), np.float32))).boxes)(model)
+    assert boxes.shape == (1, 3 * (16 + 4), 4)

@@ -102,7 +102,8 @@ def in_advised_memory(launch: Callable[..., Any], size: int, wait: Callable[[Any
         nonlocal start
         wait(arguments)
         advise_until(mapped=False)  # the last block is freed just after its results are ready
-        with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as trial:
+        # If there is no room, `launch` will say so.
+        with contextlib.suppress(OSError), mmap.mmap(-1, size, mmap.MAP_PRIVATE) as trial:
             start = ctypes.addressof(ctypes.c_char.from_buffer(trial))
         result = launch(*arguments)
         advise_until(mapped=True)

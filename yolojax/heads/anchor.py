@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Float, Int, PRNGKeyArray
 from pydantic import Field, PositiveFloat
 
-from yolojax.assign.slots import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, TUNED_SIDE, Anchors, Grid, by_slot
+from yolojax.assign.slots import ANCHORS_PER_CELL, FIRST_CLASS, OBJECTNESS, TUNED_SIDE, Grid, by_slot
 from yolojax.base.errors import UserError
 from yolojax.base.settings import Settings, Size
 from yolojax.heads.autoanchor import diagnose_anchors
@@ -108,13 +108,14 @@ class AnchorHead(Head):
         spec: ModelSpec,
         widths: Sequence[int],
         strides: Sequence[int],
-        anchors: Anchors | None = None,
+        anchors: Any = None,
         convs: Sequence[Conv | RepConv] = (),
         auxiliary: Sequence[Conv] = (),
     ) -> None:
         super().__init__(spec, widths, strides)
-        anchors = anchors or tuple(tuple(map(tuple, (USUAL_ANCHORS * stride).tolist())) for stride in strides)
-        self.anchors = anchors if self.options.anchors is None else self.options.anchors
+        anchors = [USUAL_ANCHORS * stride for stride in strides] if anchors is None else anchors
+        self.anchors: Any = AnchorOptions.parse({"anchors": anchors}).anchors
+        self.anchors = self.anchors if self.options.anchors is None else self.options.anchors
         if len(self.anchors) != len(widths):
             raise UserError(f"setting 'options.anchors' has {len(self.anchors)} levels; {spec.name} has {len(widths)}")
         self.levels = nnx.List(

@@ -45,17 +45,17 @@ class Plan:
 def plan_run(config: Config, init: Weights | None, stored: Config | None = None) -> Plan:
     """A `stored` run keeps its split, and the options that it inherited or fitted."""
     check_batch(config)
-    family = type(outline(config).head)
-    inherited = init.spec.options if init and type(build(init.spec).head) is family else {}
+    head = type(outline(config).head)
+    inherited = init.spec.options if init and type(build(init.spec).head) is head else {}
     inherited = stored.options if stored and stored.model == config.model else inherited
     spec = ModelSpec(config.model, config.size, ("",), {**inherited, **config.options}, config.exact_size)
     build(spec)  # a wrong size or option should not have to wait for the data
 
     data, train, val = _open(config, stored)
-    if train.whole_image != family.classifies:
+    if train.whole_image != head.classifies:
         kind = "classification" if train.whole_image else "detection"
         raise UserError(f"{config.model} cannot learn from {kind} data; only '-classifier' models take class folders")
-    tiles = Tiles(train, config.size, family.letterbox)
+    tiles = Tiles(train, config.size, head.letterbox)
     if not tiles.counts.any():
         raise UserError("the training images hold no object to learn from")
     if not val.object_counts().any():

@@ -16,7 +16,7 @@ SHOWN = 16
 
 
 def preview(config: Config, dataset: Dataset) -> tuple[Diagnosis, Image]:
-    """The family's diagnosis, and a sheet of augmented samples with their boxes."""
+    """The head's diagnosis, and a sheet of augmented samples with their boxes."""
     network = build(ModelSpec(config.model, config.size, dataset.classes, config.options))
     tiles = Tiles(dataset, config.size, network.head.letterbox)
     diagnosis = network.head.diagnose(tiles.all_boxes(), config.size)

@@ -97,9 +97,9 @@ def _decoded(
 ) -> tuple[Iterator[Tile], Validation]:
     config, started = plan.config, time.perf_counter()
     resident = fits_on_devices(plan.tiles, mesh, step_bytes) if config.data.resident is None else config.data.resident
-    feed = Loader(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident, step_bytes)
+    loader = Loader(plan.tiles, mesh, config.batch, window_depth(config.augment), config.seed, resident, step_bytes)
     validation = Validation(plan, step_bytes)
-    windows = stack.enter_context(contextlib.closing(feed.windows(first_step)))
+    windows = stack.enter_context(contextlib.closing(loader.windows(first_step)))
     cluster.wait_for_all()
     first = next(windows)
     say(f"Images are {'resident' if resident else 'streamed'}; decoded in {time.perf_counter() - started:.1f} s.")
