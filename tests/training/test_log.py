@@ -21,14 +21,16 @@ LOGGER = """
 import logging, time
 from etils import epath
 from tests.training.test_log import line
+from yolojax.base.console import speaking
 from yolojax.training import log
 logging.disable()
 log.FLUSH_SECONDS, log.CLOSING_SECONDS = 0.05, 3
-logger = log.Log(epath.Path("gs://bucket/run"), 0, 30, 1)
-for step in range(1, 31):
-    logger.write(line(step))
-    time.sleep(0.02)
-logger.close()
+with speaking():
+    logger = log.Log(epath.Path("gs://bucket/run"), 0, 30, 1)
+    for step in range(1, 31):
+        logger.write(line(step))
+        time.sleep(0.02)
+    logger.close()
 """
 
 
