@@ -3,13 +3,13 @@
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from repeated import write_yolo
 
+from yolojax.data.classes import with_labels
 from yolojax.data.dataset import Dataset, Sample
 from yolojax.data.sources import open_data
 
@@ -62,7 +62,6 @@ def _samples(dataset: Dataset, classes: Sequence[str]) -> Iterator[Sample]:
     wanted = classes or dataset.classes
     index = np.array([wanted.index(name) if name in wanted else -1 for name in dataset.classes])
     for sample in sorted(dataset.samples, key=lambda sample: sample.name):
-        kept = sample.counted & (index[sample.labels] >= 0)
-        if kept.any() or not classes:
-            fields = {field: getattr(sample, field)[kept] for field in ("boxes", "difficult", "crowd", "areas")}
-            yield replace(sample, labels=index[sample.labels[kept]], **fields)
+        kept = with_labels(sample, np.where(sample.counted, index[sample.labels], -1))
+        if len(kept.labels) or not classes:
+            yield kept

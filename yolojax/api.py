@@ -243,9 +243,8 @@ def fit(
         signals.pass_on(request - 128)
     if weights is None:
         raise signals.Stopped(int(request))
-    folder, history = devices.from_all_hosts("run", (str(records.folder), records.log.lines) if records else ("", []))[
-        0
-    ]
+    own = (str(records.folder), records.log.lines) if records else ("", [])
+    folder, history = devices.from_all_hosts("run", own)[0]
     return Run(_path(folder), history, weights, files.absolute(folder))
 
 

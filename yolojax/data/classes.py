@@ -31,7 +31,7 @@ def _reindexed(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     if classes == dataset.classes:
         return dataset
     new_labels = np.array([classes.index(name) if name in classes else -1 for name in dataset.classes], np.int32)
-    samples = (_with_labels(sample, new_labels[sample.labels]) for sample in dataset.samples)
+    samples = (with_labels(sample, new_labels[sample.labels]) for sample in dataset.samples)
     known_ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
     free_ids = itertools.count(max(dataset.category_ids, default=-1) + 1)
     return replace(
@@ -42,7 +42,7 @@ def _reindexed(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     )
 
 
-def _with_labels(sample: Sample, labels: Int[np.ndarray, "n"]) -> Sample:
+def with_labels(sample: Sample, labels: Int[np.ndarray, "n"]) -> Sample:
     """Objects labelled -1 go."""
     keep = labels >= 0
     kept = {field: getattr(sample, field)[keep] for field in ("boxes", "difficult", "crowd", "areas")}

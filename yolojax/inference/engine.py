@@ -51,13 +51,14 @@ class Engine:
     def __init__(self, network: Network, precision: str = "auto") -> None:
         self.dtype = devices.prediction_dtype(precision)
         self.mesh = devices.batch_mesh(jax.local_devices())
-        self._network, self._names = network, list(arrays_of(network))
+        self._network = network
         self._compiled = jax.jit(self._detect, static_argnames="kinds", compiler_options=devices.compiler_options())
         self.load(network)
 
     def load(self, network: Network) -> None:
         """Take other weights for the same architecture, without compiling again."""
-        arrays = [np.asarray(array, self.dtype) for array in arrays_of(network).values()]
+        named = arrays_of(network)
+        self._names, arrays = list(named), [np.asarray(array, self.dtype) for array in named.values()]
         self._arrays = jax.device_put(arrays, devices.whole(self.mesh))
         self._in_float32 = functools.cache(lambda: Engine(network, "float32"))
 

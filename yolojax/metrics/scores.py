@@ -17,6 +17,7 @@ NUMBERS = (
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
 )
 CLASS_SCORES = ("ap", "ap50", "voc07_ap", "voc_ap")
+RUN_SCORES = ("ap", "ap50", "top1", "top5")  # those that a run logs and charts
 AREA_RANGES = {"": (0, 1e10), "_small": (0, 32**2), "_medium": (32**2, 96**2), "_large": (96**2, 1e10)}
 VOC07_RECALLS, COCO_RECALLS = np.arange(11) / 10, np.linspace(0, 1, 101)
 USUAL_LIMIT = 300  # detections that are kept in an image

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation
+from yolojax.nn.convolution import taps
 from yolojax.nn.layers import Block, parameter, uniform
 from yolojax.nn.ops import Map
 
@@ -37,8 +38,7 @@ class LocallyConnected(Block):
 
     def __call__(self, x: Map) -> Map:
         rows, columns, _, _, inputs, outputs = self.kernel.shape
-        padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
-        patches = ops.concat([padded[:, i : i + rows, j : j + columns] for i in range(3) for j in range(3)])
+        patches = ops.concat(taps(x, (3, 3), (1, 1), ((1, 1), (1, 1))))
         kernel = self.kernel.get_value().reshape(rows, columns, 9 * inputs, outputs).astype(x.dtype)
         return ops.leaky(ops.add_bias(jnp.einsum("nhwi,hwio->nhwo", patches, kernel), self.bias.get_value()))
 

@@ -14,7 +14,7 @@ from jaxtyping import Int
 
 from yolojax.base.outputs import write_whole
 from yolojax.metrics.analysis import KINDS, Analysis, mean_shares
-from yolojax.metrics.scores import COCO_RECALLS
+from yolojax.metrics.scores import COCO_RECALLS, RUN_SCORES
 from yolojax.plots.fonts import families, legible
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ NAMED_CURVES = 10  # as many as Matplotlib has colours
 NAMED_ROWS = 24
 KIND_COLOURS = ("#009e73", "#56b4e9", "#f0e442", "#e69f00", "#cc79a7")  # distinct to the colour-blind
 LONGEST_NAME = 28
-SCORES = ("ap", "ap50", "top1", "top5")
 COLUMNS = 3
 
 
@@ -32,7 +31,7 @@ def plot_training(lines: Sequence[dict[str, Any]], path: epath.PathLike) -> None
     """From the lines of `metrics.jsonl`: a panel for the validation scores, the loss, and each of its terms."""
     logged = dict.fromkeys(key for line in lines for key, value in line.items() if value is not None)
     panels = {"loss": ["loss"]} | {key: [key] for key in logged if key.startswith("loss_")}
-    if scores := [key for key in SCORES if key in logged]:
+    if scores := [key for key in RUN_SCORES if key in logged]:
         panels = {"validation": scores} | panels
     columns, rows = min(len(panels), COLUMNS), math.ceil(len(panels) / COLUMNS)
     figure = _new_figure(4 * columns, 3 * rows)

@@ -18,9 +18,9 @@ from yolojax.base import buckets
 from yolojax.base.console import console, say, shows_bars, warn
 from yolojax.base.files import is_remote
 from yolojax.base.outputs import write_whole
+from yolojax.metrics.scores import RUN_SCORES
 
 METRICS = "metrics.jsonl"
-SCORES = ("ap", "ap50", "top1", "top5")
 FLUSH_SECONDS = 5.0
 CLOSING_SECONDS = 15.0  # the longest that the end of a run waits for TensorBoard's events
 
@@ -55,7 +55,7 @@ class Log:
         self._metrics.pieces.append(_encoded(line))
         self._metrics.flush()
         self._board.add(line)
-        scores = [f"{name} {line[name]:.3f}" for name in SCORES if line.get(name) is not None]
+        scores = [f"{name} {line[name]:.3f}" for name in RUN_SCORES if line.get(name) is not None]
         if scores or not shows_bars():
             loss = "not finite" if line["loss"] is None else f"{line['loss']:.4f}"
             place = f"epoch {line['epoch']}/{self.epochs}  step {line['step']}"
@@ -160,4 +160,5 @@ def _is_sound(line: Any) -> bool:
     """It has a step, and numbers for whatever is plotted."""
     if not isinstance(line, dict) or not isinstance(line.get("step"), int):
         return False
-    return all(isinstance(line[name], int | float | None) for name in line if name in SCORES or name.startswith("loss"))
+    figures = (line[name] for name in line if name in RUN_SCORES or name.startswith("loss"))
+    return all(isinstance(figure, int | float | None) for figure in figures)

@@ -10,7 +10,7 @@ from etils import epath
 from yolojax.base import devices
 from yolojax.data.tiles import Tiles
 from yolojax.inference.engine import Engine, Thresholds
-from yolojax.metrics.scores import classification_score, score
+from yolojax.metrics.scores import RUN_SCORES, classification_score, score
 from yolojax.objects import Detections
 from yolojax.plots.draw import draw, save_image, sheet
 from yolojax.training import cluster
@@ -44,7 +44,7 @@ class Validation:
         self._engine.load(network)
         self.found = self._from_all_hosts(self._engine.detect_all(self.tiles, thresholds)[0], thresholds.limit)
         scores = (classification_score if network.head.classifies else score)(self.dataset, self.found)
-        return {key: scores[key] for key in ("ap", "ap50", "top1", "top5") if key in scores}
+        return {key: scores[key] for key in RUN_SCORES if key in scores}
 
     def _from_all_hosts(self, own: list[Detections], limit: int) -> list[Detections]:
         hosts = jax.process_count()
