@@ -92,10 +92,11 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=1, help="up to 8, or a multiple of 8")
     parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto")
     parser.add_argument("--hlo", type=Path, help="a folder for the compiled programs")
+    parser.add_argument("--fine-tune", action="store_true", help="with the defaults that --init brings")
     options = parser.parse_args()
     mesh = absent_mesh(options.gpu, options.devices)
     for row in options.rows:
-        config, network = configured(row)
+        config, network = configured(row, options.fine_tune)
         config = config.model_copy(update={"precision": options.precision})
         with devices.writing_for("gpu"):
             compiled = PROGRAMS[options.program](config, network, mesh).compile({"xla_gpu_autotune_level": 0})

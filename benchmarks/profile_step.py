@@ -21,7 +21,8 @@ from rows import configured
 
 from yolojax.base import compilation_cache
 from yolojax.config import Config
-from yolojax.inference.engine import Engine, Thresholds
+from yolojax.inference.backends import JaxBackend
+from yolojax.inference.engine import Thresholds
 from yolojax.models.network import Network
 from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
@@ -29,11 +30,11 @@ from yolojax.training import speed
 
 def prepared_prediction(config: Config, network: Network) -> tuple[Any, Callable[[], Any]]:
     """The compiled program, and a function that runs it."""
-    engine = Engine(folded(network))
+    backend = JaxBackend(folded(network))
     images = np.random.default_rng(0).integers(0, 256, (config.batch, *config.size, 3), np.uint8)
     thresholds = Thresholds(network.head.prediction_score, network.head.prediction_iou)
-    arguments = engine._arrays, images, thresholds.as_row(network.head.classes)[None]
-    program = engine._compiled.lower(*arguments, ((False, 300),)).compile()
+    arguments = backend._arrays, images, thresholds.as_row(network.head.classes)[None]
+    program = backend._compiled.lower(*arguments, ((False, 300),)).compile()
     return program, lambda: program(*arguments)
 
 
@@ -41,9 +42,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", help="model:size:batch")
     parser.add_argument("--predict", action="store_true", help="instead of training")
+    parser.add_argument("--fine-tune", action="store_true", help="with the defaults that --init brings")
     options = parser.parse_args()
     compilation_cache.enable()
-    config, network = configured(options.row)
+    config, network = configured(options.row, options.fine_tune)
     prepared = prepared_prediction if options.predict else speed.prepared_step
     step, advance = prepared(config, initialised(network, 0))
     jax.block_until_ready([advance(), advance()])

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,11 @@ from yolojax.base.errors import UserError
 from yolojax.config import choose, configure
 from yolojax.heads import AnchorHead, GridHead, PointHead
 from yolojax.heads.interface import ModelSpec
+from yolojax.inference.backends import Backend, JaxBackend, OnnxBackend
 from yolojax.inference.predictor import Found, Options, Predictor
 from yolojax.models.network import Network
-from yolojax.models.registry import build, import_model, list_models, register
-from yolojax.nn.arrays import arrays_of, folded, in_training_mode, initialised, with_arrays
+from yolojax.models.registry import SHIPPED, build, import_model, list_models, register
+from yolojax.nn.arrays import arrays_of, count_parameters, folded, in_training_mode, initialised, with_arrays
 from yolojax.objects import Objects
 from yolojax.weights.reading import inference_network, read_weights
 from yolojax.weights.stored import Weights
@@ -32,6 +33,7 @@ __all__ += ["AnchorHead", "GridHead", "ModelSpec", "Network", "Objects", "PointH
 
 PathLike = str | os.PathLike[str]
 SizeLike = int | str | tuple[int, int]
+MOST_FOR_ONNX = 100_000_000  # parameters
 
 
 class Detector(Predictor):
@@ -46,7 +48,7 @@ class Detector(Predictor):
     """
 
     def __init__(self, network: Network, options: Options, source: str | None = None) -> None:
-        super().__init__(network, options)
+        super().__init__(network, options, _backend(network, options, from_file=source is not None))
         self.source = source  # where its weights lie, which nothing may overwrite
 
     def evaluate(
@@ -136,6 +138,7 @@ def load(
     iou: float | None = None,
     limit: int = 300,
     precision: str = "auto",
+    backend: str = "auto",
     model: str | None = None,
 ) -> Detector:
     """Make a detector. What is left as None follows the weights and their head.
@@ -147,9 +150,11 @@ def load(
         iou: The most that two boxes of one class may overlap.
         limit: The most boxes an image.
         precision: auto, float32 or bfloat16.
+        backend: jax or onnx, which is ONNX Runtime on the CPU. With auto, a CPU runs our models' files on that.
         model: The model that a Darknet file holds, or `package.module:build` for one of your own.
     """
-    options = Options.parse({"size": size, "score": score, "iou": iou, "limit": limit, "precision": precision})
+    given = {"size": size, "score": score, "iou": iou, "limit": limit, "precision": precision, "backend": backend}
+    options = Options.parse(given)
     compilation_cache.enable_unless_chosen()
     if isinstance(weights, Network):
         network = folded(with_arrays(weights, jax.device_get(arrays_of(weights))))
@@ -246,6 +251,23 @@ def fit(
     own = (str(records.folder), records.log.lines) if records else ("", [])
     folder, history = devices.from_all_hosts("run", own)[0]
     return Run(_path(folder), history, weights, files.absolute(folder))
+
+
+def _backend(network: Network, options: Options, from_file: bool) -> Backend:
+    """Unasked, ONNX Runtime gets only networks whose translation the tests check, and none that is slow to copy."""
+    in_float32 = options.precision != "bfloat16"
+    if options.backend == "onnx" and not in_float32:
+        raise UserError("the onnx backend computes in float32; use the jax backend for bfloat16")
+    ours = from_file and network.head.spec.name in SHIPPED and count_parameters(network) < MOST_FOR_ONNX
+    if options.backend == "jax" or (
+        options.backend == "auto" and not (ours and in_float32 and devices.platform() == "cpu")
+    ):
+        return JaxBackend(network, options.precision)
+    from yolojax.exporting.onnx_model import onnx_model
+    from yolojax.exporting.program import Program
+
+    spec = network.head.spec
+    return OnnxBackend(lambda size: onnx_model(Program(replace(spec, size=size), network)).SerializeToString())
 
 
 def _path(path: PathLike) -> Path | epath.Path:

@@ -4,6 +4,7 @@ Later sources win: the model's defaults, a recipe, flags, `--set`.
 """
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from typing import Annotated, Any, Literal
@@ -35,7 +36,7 @@ class DataSettings(Settings):
 
 
 class OptimizerSettings(Settings):
-    name: Literal["adamw", "sgd", "nesterov"] = "adamw"
+    name: Literal["adamw", "muon", "sgd", "nesterov"] = "adamw"
     momentum: Decay = 0.9
     variance_decay: Decay = 0.99
     weight_decay: NonNegativeFloat = 0
@@ -43,7 +44,8 @@ class OptimizerSettings(Settings):
     clip: PositiveFloat | None = None
     rate_factors: dict[str, PositiveFloat] = Field(default_factory=dict)
     ema_decay: Decay = 0.9999
-    ema_ramp: PositiveFloat | None = None  # updates; None: the average spans the last tenth or so of the run so far
+    ema_ramp: PositiveFloat | None = None  # updates
+    ema_share: PositiveFloat = 0.1  # with no ramp, the average spans about this share of the run so far
 
 
 class ScheduleSettings(Settings):
@@ -60,9 +62,20 @@ class ScheduleSettings(Settings):
     warmup_momentum: Decay | None = None
 
 
+class TransferSettings(Settings):
+    """How a run treats what carries over from `init`, and what does not."""
+
+    keep_statistics: bool = False
+    cautious: bool = False
+    fresh_factor: PositiveFloat = 1
+    new_class_factor: PositiveFloat = 1
+    fresh: Names = ()  # the parts and the classes that did not carry over; the run fills them in
+    new_classes: Names = ()
+
+
 class LoggingSettings(Settings):
     every_steps: PositiveInt = 100
-    validate_epochs: PositiveInt | None = None  # None: ten times a run
+    validate_epochs: PositiveInt | None = None  # None: ten times a run, if that costs little
     checkpoint_minutes: PositiveFloat = 5
     checkpoint_steps: PositiveInt | None = None
     profile: bool = False
@@ -81,6 +94,7 @@ class Config(Settings):
     batch: PositiveInt = 16
     micro_batch: PositiveInt | None = None
     epochs: PositiveInt = 100
+    typical_epochs: PositiveFloat | None = None  # for 1,000 images; the run turns it into `epochs`
     patience: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -88,6 +102,7 @@ class Config(Settings):
     augment: AugmentSettings = AugmentSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    transfer: TransferSettings = TransferSettings()
     logging: LoggingSettings = LoggingSettings()
     fingerprints: dict[str, str] = Field(default_factory=dict)  # of the data and `init`; the run fills them in
 
@@ -96,6 +111,7 @@ RECIPES = epath.Path(__file__).parent / "configs"
 DEFAULTS = RECIPES / "defaults"
 RUN_CONFIG = "config.yaml"
 Values = dict[str, Any]
+TUNED = {"epochs", "typical_epochs", "freeze", "loss", "augment", "optimizer", "schedule", "transfer"}
 
 
 def configure(
@@ -122,7 +138,8 @@ def choose(recipe: str | None, flags: Mapping[str, Any], settings: Iterable[tupl
 def resolve(chosen: Values, stored: Config | None = None) -> tuple[Config, Weights | None]:
     """Fill in the defaults. Also returns the `init` weights, which imply a model and a size.
 
-    A `stored` run that resumes has no use for the weights, and knows what they implied.
+    A `stored` run that resumes has no use for the weights, and knows what they implied. If it began under other
+    defaults, its own settings take their place.
     """
     init, implied = None, {}
     if chosen.get("init") and stored:
@@ -133,10 +150,14 @@ def resolve(chosen: Values, stored: Config | None = None) -> tuple[Config, Weigh
     model = str(chosen.get("model") or implied["model"])
     chosen = chosen | {"model": model}
     with_defaults = chosen.pop("defaults", True)
+    if "epochs" in chosen:
+        chosen["typical_epochs"] = None
     config = Config.parse(chosen)
     if with_defaults:
         network = outline(config)
         base = defaults(model, network, fine_tuning=bool(config.init or (config.pretrained and network.hub_trunk)))
+        if stored and stored.model == model and stored.fingerprints.get("defaults") != defaults_fingerprint():
+            base |= stored.model_dump(mode="json", include=TUNED)
         config = Config.parse(merged(base | (implied if implied.get("model") == model else {}), chosen))
     if config.data.source is None and not config.data.train:
         raise UserError("name a data set with --data")
@@ -166,6 +187,10 @@ def defaults(model: str, network: Network, fine_tuning: bool = False) -> Values:
     return values
 
 
+def defaults_fingerprint() -> str:
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in sorted(DEFAULTS.glob('*.yaml')))):08x}"
+
+
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Values:
     values = dict(base)
     for key, value in over.items():
@@ -181,6 +206,7 @@ def _recipe(name: str, extended_by: tuple[str, ...] = ()) -> Values:
             values = _layer(read_yaml(str(path)), str(path))
             if path.name == RUN_CONFIG and "fingerprints" in values:  # its `out` is where it lay before any move
                 values["out"] = None if extended_by else str(path.parent)
+                values["defaults"] = False  # or those of settings that are newer than the run would apply
             parent = values.pop("extends", None)
             return merged(_recipe(str(parent), (*extended_by, str(path))), values) if parent else values
     shipped = ", ".join(sorted(file.stem for file in RECIPES.glob("*.yaml")))

@@ -19,6 +19,7 @@ def main(
     iou: Annotated[float | None, Option(min=0, max=1, help="NMS's threshold; by default the model's own.")] = None,
     limit: command.Limit = None,
     model: command.Model = None,
+    backend: command.Backend = "auto",
     precision: Annotated[str, Option(help="auto, float32 or bfloat16.")] = "auto",
     skip_bad: command.SkipBad = False,
     json_file: command.Json = None,
@@ -33,7 +34,9 @@ def main(
         raise UserError("--iou and --limit apply to the detections of WEIGHTS; a file's are scored as they are")
     task = {"data": data, "weights": weights, "detections": detections, "split": split, "iou": iou, "limit": limit}
     task |= {"skip_bad": skip_bad, "json_file": json_file, "report": report, "save_detections": save_detections}
-    detector = None if weights is None else command.load(weights, size=size, precision=precision, model=model)
+    detector = (
+        None if weights is None else command.load(weights, size=size, precision=precision, model=model, backend=backend)
+    )
     print_scores(evaluate(detector, Evaluation.parse(task)), report)
 
 

@@ -51,6 +51,17 @@ class PointLoss(Settings):
     dfl: NonNegativeFloat = 1.5
     aux: NonNegativeFloat = 0.25  # the auxiliary head's weight, where there is one
     small_objects: bool = False  # give objects smaller than a stride positions too, as Ultralytics does
+    balance: Share = 0  # a run turns it into `class_weights`
+    class_weights: tuple[NonNegativeFloat, ...] = ()  # by default, 1 for each
+
+
+def balancing_weights(counts: Int[np.ndarray, "c"], power: float) -> tuple[float, ...]:
+    """For each class, (its objects + 20)^-power, scaled so that the average object weighs 1.
+
+    AP counts each class alike, and rare ones are the slowest to be learnt. The 20 keep the rarest from taking over.
+    """
+    weights = (counts + 20.0) ** -power
+    return tuple((weights / np.average(weights, weights=counts)).round(3).tolist())
 
 
 def cross_entropy(
@@ -193,7 +204,7 @@ def point_loss(
 
     `box` is 1 − CIoU and `dfl` the distribution focal loss, at the positions that task-aligned assignment gives an
     object, weighted by their target scores. `cls` is the cross-entropy everywhere. All are divided by the sum of the
-    target scores.
+    target scores. A class's weight multiplies its objects' target scores there, and its own cross-entropy.
 
     Args:
         boxes: What each position predicts, in units of its stride.
@@ -202,7 +213,7 @@ def point_loss(
         points: Its centre, in units of its stride.
         strides: Its stride, in pixels.
         objects: In pixels.
-        settings: The terms' gains, and whether small objects get positions.
+        settings: The terms' gains, the classes' weights, and whether small objects get positions.
     """
     in_use = rows_in_use(objects.valid)
 
@@ -211,9 +222,13 @@ def point_loss(
         _, score, label, box = task_aligned.assign(predictions, objects, settings.small_objects, in_use)
         truth, is_label = box / strides, label[:, None] == jnp.arange(class_logits.shape[1])[None]
         distances = jnp.concatenate([points - truth[:, :2], truth[:, 2:] - points], axis=-1)
+        classes = cross_entropy(class_logits.astype(jnp.float32), jnp.where(is_label, score[:, None], 0))
+        if settings.class_weights:
+            weights = jnp.array([settings.class_weights])
+            classes, score = classes * weights, score * (is_label * weights).sum(-1)
         return {
             "box": (score * (1 - ciou(boxes, truth))).sum(),
-            "cls": cross_entropy(class_logits.astype(jnp.float32), jnp.where(is_label, score[:, None], 0)).sum(),
+            "cls": classes.sum(),
             "dfl": (score * distribution_focal_loss(edge_logits, distances).mean(-1)).sum(),
         }, score
 

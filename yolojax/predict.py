@@ -22,6 +22,7 @@ def main(
     show: Annotated[bool, Option("--show", help="Play the results in a window.")] = False,
     skip_bad: command.SkipBad = False,
     model: command.Model = None,
+    backend: command.Backend = "auto",
 ) -> None:
     """Detect objects in images, videos or a camera's view."""
     from yolojax.base.console import say
@@ -32,7 +33,9 @@ def main(
 
     found, wanted = find_sources(sources, skip_bad), Destinations(out, json_file, labels, not no_draw, show)
     refuse_overwriting(wanted, found, weights)
-    detector = command.load(weights, size=size, score=score, iou=iou, limit=limit or USUAL_LIMIT, model=model)
+    detector = command.load(
+        weights, size=size, score=score, iou=iou, limit=limit or USUAL_LIMIT, model=model, backend=backend
+    )
     with signals.unwinding_on_interrupt():
         say(*predict(detector, found, wanted, skip_bad))
 

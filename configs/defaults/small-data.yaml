@@ -35,14 +35,25 @@
 
 "AnchorHead PointHead":
   size: 640
-  epochs: 100
+  typical_epochs: 60
+  optimizer: {name: muon}
   schedule: {rate: 3.0e-3}
-  augment: {mosaic: 1.0, close_mosaic: 0.25, zoom: [0.5, 1.5], translate: 0.1, hsv: [0.015, 0.7, 0.4]}
-  fine_tuning:
-    schedule: {rate: 1.0e-3}
+  augment: {mosaic: 1.0, close_mosaic: 0.25, zoom: [0.5, 1.5], translate: 0.1, hsv: [0.015, 0.7, 0.4], trim_padding: true}
+  fine_tuning:  # a few hundred steps: a short memory, and milder augmentation
+    typical_epochs: 14
+    optimizer: {momentum: 0.75, weight_decay: 0, ema_share: 0.25}
+    schedule: {rate: 1.0e-3, final: 0.35}  # the average settles what the rate leaves
+    augment: {mosaic: 0.5, close_mosaic: 6, zoom: [0.75, 1.25], hsv: [0.005, 0.3, 0.15]}
+    transfer: {keep_statistics: true, cautious: true, fresh_factor: 3, new_class_factor: 20}
 
 "PointHead":
   loss: {small_objects: true}
+  fine_tuning:
+    loss: {balance: 0.7}
+
+"yolov8-* gelan-* yolov9-*":
+  fine_tuning:  # the stem's gradient is a tenth of a step
+    freeze: [backbone.downs.0]
 
 "AnchorHead":
   schedule: {rate: 2.0e-3}

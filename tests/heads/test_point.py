@@ -9,7 +9,7 @@ from yolojax.assign.task_aligned import CHUNK, Predictions, assign, best_positio
 from yolojax.boxes import ciou
 from yolojax.heads.interface import ModelSpec
 from yolojax.heads.point import Logits, PointHead, by_position
-from yolojax.losses import PointLoss
+from yolojax.losses import PointLoss, balancing_weights
 from yolojax.models.csp import STRIDES
 from yolojax.objects import Objects
 
@@ -195,3 +195,22 @@ def test_a_thousand_objects_an_image_need_under_two_gigabytes():
     objects = Objects(jnp.zeros((16, 1000, 4)), jnp.zeros((16, 1000), int), jnp.ones((16, 1000), bool))
     memory = jax.jit(components_and_gradients).lower([head, head], objects).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 2e9
+
+
+def test_class_weights_shift_the_loss_between_classes_and_leave_its_scale():
+    logits, objects = random_batch(2, 64, 8, [8, 5])
+    plain, even, first = (
+        detection_loss([logits], objects, PointLoss(class_weights=weights)) for weights in ((), (3, 3, 3), (1, 0, 0))
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), plain, even)
+    targets = targets_of(logits, objects)
+    boxes, _, _, _, strides = by_position(logits, STRIDES)
+    scores, misses = targets.score * (targets.label == 0), 1 - ciou(boxes, targets.box / strides[None])
+    np.testing.assert_allclose(first["box"], 7.5 * (scores * misses).sum() / max(scores.sum(), 1), rtol=1e-4)
+
+
+def test_rare_classes_weigh_more_and_the_average_object_one():
+    counts = np.array([1980, 480, 0])
+    weights = balancing_weights(counts, 0.5)
+    assert np.divide(weights, weights[0]) == pytest.approx([1, 2, 10], rel=1e-3)
+    assert np.average(weights, weights=counts) == pytest.approx(1, abs=1e-3)

@@ -49,7 +49,7 @@ def test_a_network_that_overflows_float16_is_run_in_float32(monkeypatch):
     monkeypatch.setattr(devices, "_emulates_bfloat16", lambda device: True)
     monkeypatch.setattr(devices, "FLOAT16_TENSOR_CORES", re.compile("cpu"))
     engine = Engine(network)
-    assert engine.dtype == np.float16
+    assert engine.backend.dtype == np.float16
     assert len(wanted) > 0
     np.testing.assert_array_equal(engine.detect_one(image, Thresholds(0.001, 0.5)).scores, wanted.scores)
 

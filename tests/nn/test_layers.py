@@ -12,7 +12,7 @@ from flax import nnx
 from yolojax.base import devices
 from yolojax.base.errors import UserError
 from yolojax.nn import ops
-from yolojax.nn.arrays import arrays_of, folded, initialised
+from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.nn.batch_norm import normalise
 from yolojax.nn.flops import forward_flops
 from yolojax.nn.layers import Block, Conv, RepConv, together
@@ -222,3 +222,22 @@ def test_flops_count_each_group_alone_and_flaxs_layers_too(platform):
     for_each_pixel = 36 * 3 * 16 + 9 * 16 + 4 * 8 + 3 * 4 * 8 + 4 * 8 * 5
     with devices.writing_for(platform):
         assert forward_flops(nnx.Sequential(*own, *flaxs), (8, 12)) == 2 * 4 * 6 * for_each_pixel
+
+
+def test_running_statistics_fold_into_one_convolution_with_the_gradients_of_the_separate_layers():
+    rng, block = np.random.default_rng(0), RepConv(4, 6)
+    arrays = {name: rng.uniform(0.2, 1, x.shape).astype(np.float32) for name, x in arrays_of(block).items()}
+    x = jnp.asarray(rng.normal(size=(2, 5, 5, 4)), jnp.float32)
+
+    def folding(arrays):
+        return jnp.sin(with_arrays(block, arrays)(x)).sum()
+
+    def separate(arrays):
+        live = with_arrays(block, arrays)
+        branches = (conv.norm(ops.convolve(x, conv.kernel.get_value()), ops.linear) for conv in (live.wide, live.point))
+        return jnp.sin(ops.silu(sum(branches))).sum()
+
+    ours, theirs = (jax.jit(jax.value_and_grad(loss))(arrays) for loss in (folding, separate))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3), ours, theirs)
+    with devices.writing_for("tpu"):
+        assert jax.jit(folding).lower(arrays).as_text().count("stablehlo.convolution") == 1

@@ -15,7 +15,8 @@ from yolojax.base.errors import UserError
 from yolojax.config import configure
 from yolojax.nn.layers import Block
 from yolojax.training.checkpoints import Checkpoints
-from yolojax.training.optimizer import initial_state, packing_for
+from yolojax.training.optimizer import initial_state
+from yolojax.training.packing import Packing
 from yolojax.training.progress import Progress
 
 # ruff: noqa: F811
@@ -40,7 +41,7 @@ class Network(Block):
 
 
 CONFIG, _ = configure(None, {"model": "yolov1-mini", "data.source": "-"})
-PACKING = packing_for(Network(), CONFIG)
+PACKING = Packing(Network(), CONFIG)
 
 
 def state_at(step):

@@ -18,7 +18,8 @@ from yolojax.models import csp as yolov8
 from yolojax.models import yolov7 as yolov7
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
-from yolojax.training.optimizer import initial_state, packing_for
+from yolojax.training.optimizer import initial_state
+from yolojax.training.packing import Packing
 from yolojax.training.schedule import Schedule
 from yolojax.training.step import make_step
 
@@ -47,7 +48,7 @@ def test_a_small_network_learns_the_shapes(model, monkeypatch):
     config, _ = configure(None, flags, RECIPE + settings)
     tiles, unseen = Tiles(shapes.scenes("val", dense=False), config.size, True), shapes.scenes("test", dense=False)
     network = initialised(build(ModelSpec(model, config.size, shapes.CLASSES, config.options)), config.seed)
-    packing, schedule = packing_for(network, config), Schedule(config, len(tiles))
+    packing, schedule = Packing(network, config), Schedule(config, len(tiles))
     mesh = devices.batch_mesh(jax.devices()[:1])
 
     step = make_step(network, packing, config, 3, mesh)

@@ -7,7 +7,8 @@ from flax import nnx
 from yolojax.config import configure
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.nn.layers import Block, Conv, projection
-from yolojax.training.optimizer import initial_state, packing_for, update
+from yolojax.training.optimizer import initial_state, update
+from yolojax.training.packing import Packing
 from yolojax.training.schedule import Hyperparameters, Schedule
 
 
@@ -51,7 +52,7 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     per_epoch, epochs = 5, 20
     config, _ = configure("yolov9-coco", {"batch": batch, "epochs": epochs, "schedule.warmup_steps": least_warmup})
     network, rng = initialised(Small(), 0), np.random.default_rng(0)
-    packing, schedule = packing_for(network, config), Schedule(config, per_epoch * batch)
+    packing, schedule = Packing(network, config), Schedule(config, per_epoch * batch)
 
     def drawn(kind, scale):
         return {name: np.float32(scale * rng.normal(size=x.shape)) for name, x in arrays_of(network, kind).items()}
@@ -61,7 +62,7 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
     wanted = list(transcription(arrays_of(network), batches, batch, per_epoch, epochs, least_warmup))
     assert len(wanted) >= 20
 
-    step = jax.jit(lambda state, g, s, hyper: update(state, g, s, Hyperparameters(*hyper), config))
+    step = jax.jit(lambda state, g, s, hyper: update(state, g, s, Hyperparameters(*hyper), config, packing))
     state, seen = initial_state(arrays_of(network), packing, config), []
     for t, (gradient, statistics) in enumerate(batches):
         packed = packing.pack(gradient, packing.trained), packing.pack(statistics, packing.statistics)
@@ -72,16 +73,20 @@ def test_updates_match_a_numpy_transcription_of_the_published_recipe(batch, leas
 
 
 def test_adamw_matches_optax_and_honours_rate_factors():
-    config, _ = configure(None, {"model": "gelan-t", "data.source": "-"}, ["optimizer.rate_factors={layers.0: 0.5}"])
+    config, _ = configure(
+        None,
+        {"model": "gelan-t", "data.source": "-"},
+        ["optimizer.name=adamw", "optimizer.rate_factors={layers.0: 0.5}"],
+    )
     network = initialised(Small(), 0)
-    packing, weights = packing_for(network, config), arrays_of(network, nnx.Param)
+    packing, weights = Packing(network, config), arrays_of(network, nnx.Param)
     kernels = {name: name.endswith("kernel") for name in weights}
     theirs = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(0.1, b2=0.99, weight_decay=0.05, mask=kernels))
     state, their_state = initial_state(arrays_of(network), packing, config), theirs.init(weights)
     rng, hyper = np.random.default_rng(0), Hyperparameters(0.1, 0.1, 0.9, 1, 1)
     for _ in range(3):
         gradient = {name: rng.standard_normal(x.shape, np.float32) for name, x in weights.items()}
-        state = update(state, packing.pack(gradient, packing.trained), {}, hyper, config)
+        state = update(state, packing.pack(gradient, packing.trained), {}, hyper, config, packing)
         change, their_state = theirs.update(gradient, their_state, weights)
         weights = {name: x + change[name] * (0.5 if name.startswith("layers.0") else 1) for name, x in weights.items()}
     for name, wanted in weights.items():

@@ -17,7 +17,7 @@ from yolojax.base import devices
 from yolojax.data import shapes
 from yolojax.heads import GridHead
 from yolojax.plots.draw import save_image
-from yolojax.training import fingerprints, loop, plan, run
+from yolojax.training import fingerprints, loop, run, start
 from yolojax.training.lock import locked
 from yolojax.weights.reading import read_weights
 
@@ -248,7 +248,7 @@ def test_resuming_redoes_no_initialisation(train, tiny_run, tmp_path, monkeypatc
     with monkeypatch.context() as patch:
         for owner, name in [
             *((module, "read_weights") for module in (config, fingerprints)),
-            (plan, "initialised"),
+            (start, "initialised"),
             (GridHead, "diagnose"),
         ]:
             patch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} was called"))

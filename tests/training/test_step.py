@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tests.strategies import seeds
 from yolojax.base import devices
 from yolojax.config import configure
-from yolojax.inference.engine import Engine, Thresholds
+from yolojax.inference.backends import JaxBackend
+from yolojax.inference.engine import Thresholds
 from yolojax.nn.arrays import folded, initialised
 from yolojax.training import speed
 
@@ -106,8 +107,8 @@ def test_training_and_prediction_lower_for_tpus_with_no_gather_of_pixels(model, 
     indices += re.findall(r"\}\) : \(tensor<[^>]*>, tensor<([\dx]+)xi32>, tensor<[^>]*>\) ->", training)
     assert 0 < max(math.prod(map(int, shape.split("x")[:-1])) for shape in indices) < 8 * 128 * 128 // 2
 
-    engine, images = Engine(folded(network)), np.zeros((4, 128, 128, 3), np.uint8)
-    prediction = jax.export.export(engine._compiled, platforms=["tpu"])(
-        engine._arrays, images, Thresholds(0.1, 0.5).as_row(network.head.classes)[None], ((True, 300),)
+    backend, images = JaxBackend(folded(network)), np.zeros((4, 128, 128, 3), np.uint8)
+    prediction = jax.export.export(backend._compiled, platforms=["tpu"])(
+        backend._arrays, images, Thresholds(0.1, 0.5).as_row(network.head.classes)[None], ((True, 300),)
     )
     assert prediction.out_avals[0].shape == (4, 300, 4)

@@ -10,7 +10,6 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from etils import epath
 from flax import nnx
@@ -21,7 +20,8 @@ from yolojax.config import OptimizerSettings, configure
 from yolojax.nn.arrays import arrays_of
 from yolojax.nn.layers import Block, Conv, projection
 from yolojax.training import checkpoints, packing
-from yolojax.training.optimizer import OPTIMIZERS, Optimizer, initial_state, packing_for, update
+from yolojax.training.optimizer import initial_state, update
+from yolojax.training.packing import Packing
 from yolojax.training.progress import Progress
 from yolojax.training.schedule import Hyperparameters
 
@@ -50,9 +50,9 @@ class Training:
     def __init__(self, network, settings):
         config, _ = configure(None, {"model": "yolov1-mini", "batch": 16, "data.source": "-"})
         self.config = config.model_copy(update={"optimizer": settings})
-        self.network, self.packing = network, packing_for(network, self.config)
+        self.network, self.packing = network, Packing(network, self.config)
         self.fresh = initial_state(self.waves(-1), self.packing, self.config)
-        self.update = jax.jit(lambda state, *packs: update(state, *packs, HYPER, self.config))
+        self.update = jax.jit(lambda state, *packs: update(state, *packs, HYPER, self.config, self.packing))
 
     def waves(self, step):
         return {
@@ -77,44 +77,8 @@ class Training:
         return state
 
 
-def muon_or_adam(name, shapes):
-    return "muon" if name.endswith("kernel") and not name.startswith(("stem", "last")) else "adam"
-
-
-def muon_and_adam(beta, labels):
-    as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(-4, -3, -2), output_axis=-1)
-    muon = optax.contrib.scale_by_muon(
-        beta=beta, weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: as_matrix, tree)
-    )
-    return optax.partition({"muon": muon, "adam": optax.scale_by_adam(beta)}, labels)
-
-
-@pytest.fixture
-def muon(monkeypatch):
-    """The settings of an optimiser that is nothing but one more entry."""
-
-    def stages(settings, beta, decay):
-        return {"split": muon_and_adam(beta, lambda packs: {pack: pack.label for pack in packs}), "decay": decay}
-
-    monkeypatch.setitem(OPTIMIZERS, "muon", Optimizer(stages, muon_or_adam))
-    return OptimizerSettings(weight_decay=0.05).model_copy(update={"name": "muon"})
-
-
-def test_an_entry_that_needs_shapes_steps_as_optax_does_on_the_separate_arrays(muon):
-    training = Training(OfFlaxLayers(), muon)
-    weights = training.waves(-1)
-    theirs = muon_and_adam(HYPER.momentum, {name: muon_or_adam(name, {}) for name in weights})
-    their_state, their_update = theirs.init(weights), jax.jit(theirs.update)
-    for step in range(3):
-        directions, their_state = their_update(training.waves(step), their_state)
-        for name, direction in jax.device_get(directions).items():
-            rate = HYPER.bias_rate if name.endswith("bias") else HYPER.rate
-            weights[name] = weights[name] - rate * (direction + 0.05 * name.endswith("kernel") * weights[name])
-    ours = training.packing.unpack(training.after(training.fresh, range(3)).weights)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), ours, weights)
-
-
-def test_such_an_entry_resumes_exactly_and_however_its_arrays_are_packed(muon, tmp_path, monkeypatch):
+def test_muon_resumes_exactly_and_however_its_arrays_are_packed(tmp_path, monkeypatch):
+    muon = OptimizerSettings(name="muon", weight_decay=0.05)
     stacked = Training(OfFlaxLayers(), muon)
     halfway = stacked.after(stacked.fresh, range(3))
     unbroken = stacked.after(halfway, range(3, 6))

@@ -14,12 +14,12 @@ def source(model, classes):
 
 
 @pytest.mark.parametrize("model", ["yolov1-mini", "yolov1-darknet-tiny", "yolov7-tiny", "gelan-t"])
-def test_classes_of_the_same_name_carry_over_and_others_start_afresh(model):
+def test_classes_of_the_same_name_carry_over_and_others_start_from_the_mean(model):
     old, classes = source(model, ("cat", "dog", "eel")), ("Eel", "fox", "cat", "owl")
     network = initialised(build(ModelSpec(model, (64, 64), classes)), 0)
     arrays, afresh, shared = transfer(old, network, classes)
     assert (afresh, shared) == ([], ["Eel", "cat"])
-    columns, old_columns, fresh = network.class_columns(), build(old.spec).class_columns(), arrays_of(network)
+    columns, old_columns = network.class_columns(), build(old.spec).class_columns()
     for name, array in arrays.items():
         if name not in columns:
             assert array is old.arrays[name]
@@ -27,7 +27,9 @@ def test_classes_of_the_same_name_carry_over_and_others_start_afresh(model):
         np.testing.assert_array_equal(
             array[..., columns[name][[0, 2]]], old.arrays[name][..., old_columns[name][[2, 0]]]
         )
-        np.testing.assert_array_equal(array[..., columns[name][[1, 3]]], fresh[name][..., columns[name][[1, 3]]])
+        mean = sum(old.arrays[name][..., own] for own in old_columns[name]) / 3
+        for new in columns[name][[1, 3]]:
+            np.testing.assert_allclose(array[..., new], mean, rtol=1e-6)
         np.testing.assert_array_equal(
             np.delete(array, columns[name], -1), np.delete(old.arrays[name], old_columns[name], -1)
         )

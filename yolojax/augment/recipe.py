@@ -20,6 +20,7 @@ class AugmentSettings(Settings):
     vertical_flip: Share = 0
     hsv: tuple[Share, Share, Share] = (0, 0, 0)
     reciprocal_hsv: bool = False
+    trim_padding: bool = False
     least_side: NonNegativeFloat = 2
     least_visible: Share = 0.1
     most_aspect: PositiveFloat = 100

@@ -81,6 +81,16 @@ def whole(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
+def shared_out(function: Callable[[jax.Array], jax.Array], rows: jax.Array) -> jax.Array:
+    """`function` of rows that all devices hold. Under `use_abstract_mesh`, each does a share, and all get all."""
+    mesh: Any = jax.sharding.get_abstract_mesh()
+    if mesh.empty or mesh.size == 1:
+        return function(rows)
+    padded = jnp.pad(rows, [(0, -len(rows) % mesh.size)] + [(0, 0)] * (rows.ndim - 1))
+    done = jax.shard_map(function, mesh=mesh, in_specs=split(mesh).spec, out_specs=split(mesh).spec)(padded)
+    return jax.lax.with_sharding_constraint(done, whole(mesh))[: len(rows)]
+
+
 def put(tree: Any, sharding: NamedSharding) -> Any:
     """Place host arrays that every process holds alike."""
     return jax.tree.map(lambda x: jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__), tree)

@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -28,6 +28,7 @@ Size = Annotated[
 ]
 Json = Annotated[str | None, typer.Option("--json", metavar="FILE", help="Write the results here, as JSON.")]
 Model = Annotated[str | None, typer.Option(help="That of a Darknet file; or package.module:build, for your own.")]
+Backend = Annotated[Literal["auto", "jax", "onnx"], typer.Option(help="By default, a CPU uses ONNX Runtime.")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken files and go on without them.")]
 
 

@@ -45,6 +45,11 @@ class Tiles:
     def all_boxes(self) -> list[Float[np.ndarray, "_m 4"]]:
         return [self.objects(index).boxes for index in range(len(self))]
 
+    def trimmed_size(self, stride: int) -> tuple[int, int]:
+        """The least of detection's shapes that holds every image at the same scale."""
+        heights, widths = zip(*(fit.trimmed(stride).size for fit in set(self.fits)), strict=True)
+        return max(heights), max(widths)
+
     def for_detection(self, trim_to: int | None) -> "Tiles":
         """With the very pixels that `predict` gives the network. Trimmed to a stride, they cannot be stacked."""
         tiles = copy.copy(self)

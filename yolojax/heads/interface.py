@@ -88,4 +88,4 @@ class Head(Block):
 
     def class_columns(self) -> list[tuple[nnx.Param, Int[np.ndarray, "c _k"]]]:
         """Each parameter whose last axis depends on the classes, with the columns that belong to each class."""
-        raise NotImplementedError
+        return []

@@ -19,6 +19,7 @@ from yolojax.base.settings import Settings, Share, Size, is_one_side
 from yolojax.base.threads import map_ahead
 from yolojax.data.images import ImageArray, ImageFile, is_one_image, picture_of
 from yolojax.data.letterbox import Letterbox
+from yolojax.inference.backends import Backend
 from yolojax.inference.engine import Engine, Fitted, Thresholds
 from yolojax.models.network import Network
 from yolojax.objects import Detections
@@ -60,6 +61,7 @@ class Options(Settings):
     iou: Share | None = None
     limit: PositiveInt = 300
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    backend: Literal["auto", "jax", "onnx"] = "auto"
 
     @model_validator(mode="before")
     @classmethod
@@ -70,7 +72,7 @@ class Options(Settings):
 class Predictor:
     """The calls take `score`, the least that a box needs, and `classes`, the names or indices of those to keep."""
 
-    def __init__(self, network: Network, options: Options) -> None:
+    def __init__(self, network: Network, options: Options, backend: Backend) -> None:
         """`network` is folded."""
         head, self.network = network.head, network
         self.spec = replace(head.spec, size=options.size, exact_size=options.exact_size) if options.size else head.spec
@@ -79,7 +81,7 @@ class Predictor:
         score = head.prediction_score if options.score is None else options.score
         iou = head.prediction_iou if options.iou is None else options.iou
         self.thresholds = Thresholds(score, iou, limit=options.limit)
-        self.engine = Engine(network, options.precision)
+        self.engine = Engine(network, backend)
 
     def __call__(
         self, images: Image | Iterable[Image], *, score: float | None = None, classes: Classes = None

@@ -63,14 +63,19 @@ class BatchNorm(Block):
         self.var = nnx.BatchStat(blank(width, fill=1.0))
 
     def __call__(self, x: Map, activation: Activation) -> Map:
-        scale, bias = jnp.asarray(self.scale.get_value()), jnp.asarray(self.bias.get_value())
         if self.use_running_average:
-            gain = scale * jax.lax.rsqrt(self.var.get_value() + self.epsilon)
-            return activation(affine(x, gain, bias - gain * self.mean.get_value())).astype(x.dtype)
+            return activation(affine(x, *map(jnp.asarray, self.gain_and_shift()))).astype(x.dtype)
+        scale, bias = jnp.asarray(self.scale.get_value()), jnp.asarray(self.bias.get_value())
         y, mean, variance = _normalise(x, scale, bias, self.epsilon, activation)
         for running, value in ((self.mean, mean), (self.var, variance)):
             running.set_value(self.momentum * running.get_value() + (1 - self.momentum) * value)
         return y
+
+    def gain_and_shift(self) -> tuple[Any, Any]:
+        """What it does to each channel on its running statistics. NumPy weights give NumPy results."""
+        variance = self.var.get_value() + self.epsilon
+        gain = self.scale.get_value() / variance.__array_namespace__().sqrt(variance)
+        return gain, self.bias.get_value() - gain * self.mean.get_value()
 
     def set_view(self, use_running_average: bool | None = None) -> None:
         """Called by `nnx.view`."""
@@ -103,13 +108,29 @@ class Conv(Block):
         self.bias: Any = nnx.data(None if norm else parameter(outputs))
 
     def __call__(self, x: Map) -> Map:
-        return self.finish(_convolve(x, jnp.asarray(self.kernel.get_value()), self.stride, self.groups))
+        kernel, bias = self.weights()
+        return self.finish(_convolve(x, jnp.asarray(kernel), self.stride, self.groups), bias)
 
-    def finish(self, x: Map) -> Map:
-        """All that follows the convolution."""
+    @property
+    def uses_batch_statistics(self) -> bool:
+        return self.norm is not None and not self.norm.use_running_average
+
+    def weights(self) -> tuple[Any, Any]:
+        """The kernel and the bias, which is None if batch statistics follow.
+
+        Running statistics are folded in, so that they cost no pass over the map, forwards or back (arXiv 2305.11624).
+        """
+        return (self.kernel.get_value(), None) if self.uses_batch_statistics else self.folded_weights()
+
+    def folded_weights(self) -> tuple[Any, Any]:
         if self.norm is None:
-            return self.activation(ops.add_bias(x, self.bias.get_value()))
-        return self.norm(x, self.activation)
+            return self.kernel.get_value(), self.bias.get_value()
+        gain, shift = self.norm.gain_and_shift()
+        return self.kernel.get_value() * gain[None, None, None], shift
+
+    def finish(self, x: Map, bias: Any) -> Map:
+        """All that follows the convolution."""
+        return self.norm(x, self.activation) if bias is None else self.activation(ops.add_bias(x, bias))
 
     def initialise(self, rng: np.random.Generator) -> None:
         """Kernel and bias uniform in ±1/√fan_in."""
@@ -119,11 +140,8 @@ class Conv(Block):
                 weights.set_value(uniform(rng, weights.shape, bound))
 
     def fold(self) -> None:
-        if (norm := self.norm) is not None:
-            gain = norm.scale.get_value() / np.sqrt(norm.var.get_value() + norm.epsilon)
-            self.kernel = nnx.Param(self.kernel.get_value() * gain[None, None, None])
-            self.bias = nnx.Param(norm.bias.get_value() - gain * norm.mean.get_value())
-            self.norm = nnx.data(None)
+        self.kernel, self.bias = map(nnx.Param, self.folded_weights())
+        self.norm = nnx.data(None)
 
 
 def projection(inputs: int, outputs: int, groups: int = 1) -> Conv:
@@ -135,10 +153,10 @@ def together(convs: Sequence[Conv], x: Map) -> list[Map]:
     """Apply each convolution to `x`. Ungrouped ones that differ only in width run as one, which reads `x` once."""
     if any(conv.groups > 1 for conv in convs) or len({(conv.kernel.shape[0], conv.stride) for conv in convs}) > 1:
         return [conv(x) for conv in convs]
-    kernels = [conv.kernel.get_value() for conv in convs]
+    kernels, biases = zip(*(conv.weights() for conv in convs), strict=True)
     joined = _convolve(x, jnp.concatenate(kernels, axis=-1), convs[0].stride, 1)
     parts = jnp.split(joined, np.cumsum([kernel.shape[-1] for kernel in kernels])[:-1], axis=-1)
-    return [conv.finish(part) for conv, part in zip(convs, parts, strict=True)]
+    return [conv.finish(part, bias) for conv, part, bias in zip(convs, parts, biases, strict=True)]
 
 
 class RepConv(Block):
@@ -149,14 +167,23 @@ class RepConv(Block):
         self.point: Conv | None = nnx.data(Conv(inputs, outputs, 1, activation=ops.linear))
 
     def __call__(self, x: Map) -> Map:
-        return ops.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))
+        if self.point is None:
+            return ops.silu(self.wide(x))
+        if self.wide.uses_batch_statistics or self.point.uses_batch_statistics:
+            return ops.silu(self.wide(x) + self.point(x))
+        kernel, bias = _summed(self.wide, self.point)
+        return ops.silu(ops.add_bias(_convolve(x, jnp.asarray(kernel), 1, 1), bias))
 
     def fold(self) -> None:
         if self.point is not None:
-            centre_tap = np.pad(self.point.kernel.get_value(), [(1, 1), (1, 1), (0, 0), (0, 0)])
-            self.wide.kernel = nnx.Param(self.wide.kernel.get_value() + centre_tap)
-            self.wide.bias = nnx.Param(self.wide.bias.get_value() + self.point.bias.get_value())
+            self.wide.kernel, self.wide.bias = map(nnx.Param, _summed(self.wide, self.point))
             self.point = nnx.data(None)
+
+
+def _summed(wide: Conv, point: Conv) -> tuple[Any, Any]:
+    """The kernel and bias of the one 3×3 convolution that equals both."""
+    (kernel, bias), (tap, other_bias) = wide.folded_weights(), point.folded_weights()
+    return kernel + tap * np.pad(np.ones((1, 1, 1, 1), np.float32), [(1, 1), (1, 1), (0, 0), (0, 0)]), bias + other_bias
 
 
 def steps(layers: Iterable[Callable[[Map], Map]], x: Map) -> list[Map]:

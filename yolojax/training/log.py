@@ -19,6 +19,7 @@ from yolojax.base.console import console, say, shows_bars, warn
 from yolojax.base.files import is_remote
 from yolojax.base.outputs import write_whole
 from yolojax.metrics.scores import RUN_SCORES
+from yolojax.training.validation import described
 
 METRICS = "metrics.jsonl"
 FLUSH_SECONDS = 5.0
@@ -55,11 +56,11 @@ class Log:
         self._metrics.pieces.append(_encoded(line))
         self._metrics.flush()
         self._board.add(line)
-        scores = [f"{name} {line[name]:.3f}" for name in RUN_SCORES if line.get(name) is not None]
+        scores = described(line)
         if scores or not shows_bars():
             loss = "not finite" if line["loss"] is None else f"{line['loss']:.4f}"
             place = f"epoch {line['epoch']}/{self.epochs}  step {line['step']}"
-            say("  ".join([place, f"loss {loss}", f"{line['images_per_second']:,.1f} images/s", *scores]))
+            say("  ".join([place, f"loss {loss}", f"{line['images_per_second']:,.1f} images/s", scores]).rstrip())
 
     def close(self) -> None:
         self._bar.stop()

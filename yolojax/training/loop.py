@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -20,8 +21,9 @@ from yolojax.training.profiling import profiled
 from yolojax.training.progress import Progress
 from yolojax.training.requests import Request, Requests
 from yolojax.training.run_folder import Records
+from yolojax.training.schedule import cautious_share
 from yolojax.training.step import Outcome
-from yolojax.training.validation import Validation, fitness
+from yolojax.training.validation import Validation, described, fitness
 from yolojax.weights.reading import BEST_WEIGHTS
 from yolojax.weights.stored import Weights
 
@@ -29,6 +31,7 @@ Callback = Callable[[dict[str, Any]], object]
 RUN_AHEAD = 2  # steps in flight: the host reads only old outcomes, so the devices never wait for it
 LONGEST_STREAK = 20  # of non-finite steps
 DIVERGED = "Try a lower schedule.rate, or an optimizer.clip."
+TRAINED_PER_VALIDATED = 8  # images at the least, so that validation takes about 4% of a run at the most
 PROFILED = (3, 8)  # steps after the start
 
 
@@ -68,6 +71,8 @@ class Loop:
 
     def run(self, windows: Iterator[Tile]) -> Request:
         """Train to the end, or until asked to stop, and say which. Either way there is a checkpoint of that step."""
+        self._take_stock()
+        self.stopwatch = Stopwatch()
         first, schedule, logging = self.progress.step, self.plan.schedule, self.plan.config.logging
         with contextlib.ExitStack() as profiling:
             for step in range(first, schedule.steps):
@@ -94,6 +99,19 @@ class Loop:
 
     def averaged_weights(self) -> Weights:
         return Weights(self.plan.spec, self.plan.packing.unpack(jax.device_get(self.state.average)))
+
+    def _take_stock(self) -> None:
+        """Score starting weights that know some of the classes, and lower the rate if they have much to lose."""
+        plan, config, progress = self.plan, self.plan.config, self.progress
+        if config.init and not progress.step and len(config.transfer.new_classes) < len(plan.spec.classes):
+            progress.starting_scores = self.validation(self.averaged_weights())
+            say(f"The starting weights score {described(progress.starting_scores)}.")
+        if config.transfer.cautious:
+            ap50, counts = (progress.starting_scores or {}).get("ap50") or 0, plan.tiles.counts
+            share = cautious_share(ap50, len(counts) / len(plan.spec.classes), counts.mean())
+            self.plan = replace(plan, schedule=replace(plan.schedule, share=share))
+            if share < 1:
+                say(f"To keep what they know, the starting weights learn at {share:.0%} of the rate.")
 
     def _launch(self, step: int, windows: Iterator[Tile]) -> None:
         asked = time.perf_counter()
@@ -172,7 +190,8 @@ class Loop:
 
     def _validates_after(self, done: int) -> bool:
         config, schedule = self.plan.config, self.plan.schedule
-        every = config.logging.validate_epochs or (1 if config.patience else -(-config.epochs // 10))
+        usual = math.ceil(max(config.epochs / 10, TRAINED_PER_VALIDATED * len(self.plan.val) / schedule.images))
+        every = config.logging.validate_epochs or (1 if config.patience else usual)
         return done == schedule.steps or schedule.epochs_done(done) // every > schedule.epochs_done(done - 1) // every
 
     def out_of_patience(self) -> bool:

@@ -7,18 +7,18 @@ from yolojax.augment.batch import augment, object_slots, window_depth
 from yolojax.config import Config
 from yolojax.data.dataset import Dataset
 from yolojax.data.loader import window_indices
-from yolojax.data.tiles import Tiles
 from yolojax.heads.interface import Diagnosis, ModelSpec
 from yolojax.models.registry import build
 from yolojax.plots.draw import Image, draw, sheet
+from yolojax.training.plan import training_tiles
 
 SHOWN = 16
 
 
 def preview(config: Config, dataset: Dataset) -> tuple[Diagnosis, Image]:
     """The head's diagnosis, and a sheet of augmented samples with their boxes."""
-    network = build(ModelSpec(config.model, config.size, dataset.classes, config.options))
-    tiles = Tiles(dataset, config.size, network.head.letterbox)
+    network = build(ModelSpec(config.model, config.size, dataset.classes, config.options, config.exact_size))
+    tiles = training_tiles(dataset, network, config)
     diagnosis = network.head.diagnose(tiles.all_boxes(), config.size)
 
     indices = window_indices(len(tiles), SHOWN, window_depth(config.augment), config.seed, window=0)

@@ -16,6 +16,9 @@ class Progress:
     overflow: int = 0
     sums: dict[str, float] = field(default_factory=dict)  # of the loss terms since the last log line
     summed: int = 0
+    starting_scores: dict[str, float | None] | None = (
+        None  # of the `init` weights, if any of their classes carried over
+    )
 
     def add(self, outcome: Outcome) -> None:
         self.step += 1

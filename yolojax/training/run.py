@@ -13,22 +13,22 @@ from jax.sharding import Mesh
 
 from yolojax.augment.batch import window_depth
 from yolojax.base import compilation_cache, devices
-from yolojax.base.console import say
+from yolojax.base.console import say, warn
 from yolojax.base.errors import UserError
 from yolojax.config import Config, Values, resolve
 from yolojax.data.loader import Loader, fits_on_devices, window_shapes
 from yolojax.data.tiles import Tile
-from yolojax.nn.arrays import arrays_of
 from yolojax.plots.charts import plot_training
 from yolojax.training import cluster, run_folder
 from yolojax.training.loop import DIVERGED, Callback, Loop, is_finite
 from yolojax.training.optimizer import State, initial_state
-from yolojax.training.plan import Plan, plan_run, starting_arrays
+from yolojax.training.plan import Plan, plan_run
 from yolojax.training.progress import Progress
 from yolojax.training.requests import Request, Requests
 from yolojax.training.run_folder import Records
+from yolojax.training.start import starting_point
 from yolojax.training.step import make_step
-from yolojax.training.validation import Validation
+from yolojax.training.validation import Validation, described, fitness
 from yolojax.weights.reading import BEST_WEIGHTS, FINAL_WEIGHTS, read_weights
 from yolojax.weights.stored import Weights
 
@@ -45,12 +45,12 @@ def train(chosen: Values, callbacks: Sequence[Callback] = ()) -> Result:
     compilation_cache.enable()
     stored = cluster.on_leader(lambda: run_folder.resumable(str(chosen.get("out") or "")))
     config, init = resolve(chosen, stored)
-    plan = plan_run(config, init, stored)
+    plan, arrays = plan_run(config, init, stored)
     with contextlib.ExitStack() as stack, _memory_advice(config):
-        arrays = arrays_of(plan.network) if stored else starting_arrays(plan, init)
         kept, state, progress = _resume(plan, initial_state(arrays, plan.packing, config), stack)
         if stored and not progress.step:  # its only checkpoint was never finished
-            state = initial_state(starting_arrays(plan, resolve(chosen)[1]), plan.packing, config)
+            arrays, _ = starting_point(config, plan.network, plan.tiles, resolve(chosen)[1])
+            state = initial_state(arrays, plan.packing, config)
         mesh = devices.batch_mesh()
         requests = Requests(mesh, 60 * config.logging.checkpoint_minutes)
         state = devices.put(state, devices.whole(mesh))
@@ -130,6 +130,11 @@ def _finish(loop: Loop) -> Weights:
         say(f"The weights of epoch {progress.best_epoch}, which scored best, are the run's result.")
     if stopped_early or loop.request == Request.FINISH or not loop.validation.found:  # or it resumed at the very end
         loop.validation(weights)
+    if (start := progress.starting_scores) and fitness(loop.validation.scores) <= fitness(start):
+        warn(
+            f"Training did not beat the starting weights: they scored {described(start)}, and the result "
+            f"{described(loop.validation.scores)}. Keep {loop.plan.config.init}, or add images."
+        )
     if loop.records is None:
         return weights
     folder = loop.records.folder

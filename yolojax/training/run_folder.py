@@ -29,8 +29,8 @@ CURVES = "curves.png"
 PREDICTIONS = "predictions.jpg"
 # Paths may change, because `fingerprints` stands for what lies there.
 MAY_CHANGE = (
-    *("epochs", "patience", "micro_batch", "logging", "out", "init", "exact_size"),
-    *("fingerprints.init_file", "fingerprints.held_out", "fingerprints.pooled"),
+    *("epochs", "patience", "micro_batch", "logging", "out", "init", "exact_size", "loss.class_weights"),
+    *("fingerprints.init_file", "fingerprints.held_out", "fingerprints.pooled", "fingerprints.defaults"),
     *("data.source", "data.train", "data.val", "data.skip_bad", "data.resident"),
 )
 MEANINGS = {"fingerprints.data": "the data (its images, labels or classes)", "fingerprints.init": "the --init weights"}

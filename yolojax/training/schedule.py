@@ -9,6 +9,27 @@ import numpy as np
 from yolojax.config import Config
 
 STEP_DROP = 0.1
+KNOWN_AP50 = 0.4  # from here on, starting weights count as knowing the data
+AMPLE_IMAGES = 200  # for each class, to improve on such weights at the full rate
+LEAST_SHARE = 0.1
+AMPLE_OBJECTS = 8  # an image, for a gradient that is steady enough for the full rate
+
+
+def epochs_for(images: int, typical_epochs: float) -> int:
+    """A larger set needs more steps, but fewer passes: sixteen times the images get half the epochs."""
+    return max(round(typical_epochs * (1000 / images) ** 0.25), 1)
+
+
+def cautious_share(starting_ap50: float, images_per_class: float, objects_per_image: float) -> float:
+    """The share of the rate for what carried over, from 0.04 to 1.
+
+    It is small if the weights know much and the data shows little, and smaller still if a batch has few objects. The
+    knowledge is rounded, so that the last digits of a score, which differ between devices, change nothing.
+    """
+    knowledge = round(min(starting_ap50 / KNOWN_AP50, 1), 1)
+    evidence = np.clip(images_per_class / AMPLE_IMAGES, LEAST_SHARE, 1)
+    steadiness = np.clip(objects_per_image / AMPLE_OBJECTS, 0.16, 1) ** 0.5
+    return round(float((1 - knowledge * (1 - evidence)) * steadiness), 2)
 
 
 class Hyperparameters(NamedTuple):
@@ -17,12 +38,14 @@ class Hyperparameters(NamedTuple):
     momentum: Any
     accumulate: Any  # batches to sum for each update
     mosaic_open: Any
+    new_class_rate: Any = 0
 
 
 @dataclass(frozen=True)
 class Schedule:
     config: Config
     images: int
+    share: float = 1  # of the rate, for all but new classes
 
     @property
     def steps(self) -> int:
@@ -58,13 +81,15 @@ class Schedule:
             return end if start is None or step >= self.warmup else start + (end - start) * step / self.warmup
 
         rate = warmed(schedule.warmup_rate, self.rate(step))
+        bias_rate = rate if schedule.warmup_bias_rate is None else warmed(schedule.warmup_bias_rate, self.rate(step))
         closed = config.augment.close_mosaic * (config.epochs if config.augment.close_mosaic < 1 else 1)
         return Hyperparameters(
-            rate,
-            rate if schedule.warmup_bias_rate is None else warmed(schedule.warmup_bias_rate, self.rate(step)),
+            self.share * rate,
+            self.share * bias_rate,
             warmed(schedule.warmup_momentum, config.optimizer.momentum),
             max(round(warmed(1, (config.optimizer.nominal_batch or 0) / config.batch)), 1),
             step < self.steps_in(config.epochs - closed),
+            config.transfer.new_class_factor * rate,
         )
 
     def as_array(self, step: int) -> np.ndarray:

@@ -16,13 +16,15 @@ from yolojax.config import Config
 from yolojax.data.letterbox import Letterbox
 from yolojax.data.tiles import Tile
 from yolojax.heads.interface import ModelSpec
+from yolojax.inference.backends import JaxBackend
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.models.network import Network
 from yolojax.models.registry import build
 from yolojax.nn.arrays import arrays_of, count_parameters, folded, initialised
 from yolojax.nn.flops import training_flops
 from yolojax.objects import Objects
-from yolojax.training.optimizer import initial_state, packing_for
+from yolojax.training.optimizer import initial_state
+from yolojax.training.packing import Packing
 from yolojax.training.plan import check_batch
 from yolojax.training.schedule import Schedule
 from yolojax.training.step import make_step
@@ -53,7 +55,7 @@ def matrix_rate(dtype: np.dtype) -> float:
 
 def made_up_step(config: Config, network: Network, mesh: Mesh) -> tuple[Any, tuple[Any, ...]]:
     """The jitted step, and arguments for it on the host."""
-    packing = packing_for(network, config)
+    packing = Packing(network, config)
     state = initial_state(arrays_of(network), packing, config)
     hyper = Schedule(config, 100 * config.batch).as_array(1)
     arguments = state, made_up_window(config), np.zeros(2, np.int32), hyper, np.zeros(mesh.size, np.int32)
@@ -106,7 +108,7 @@ def measure(config: Config, network: Network, repeats: int, device_rate: float) 
 
 
 def _latency(network: Network, config: Config, repeats: int) -> float:
-    engine = Engine(network, config.precision)
+    engine = Engine(network, JaxBackend(network, config.precision))
     image = Letterbox.of(config.size, config.size, letterbox=True), np.zeros((*config.size, 3), np.uint8)
     thresholds = Thresholds(network.head.prediction_score, network.head.prediction_iou)
     return seconds_each(lambda: engine.detect_one(image, thresholds), repeats)

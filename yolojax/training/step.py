@@ -34,7 +34,7 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
     """A jitted step that donates its state. Batch statistics are global, so the device count changes no result."""
     dtype = devices.compute_dtype(config.precision, mesh.devices.flat[0])
     loss_settings = network.head.LossSettings.parse(config.loss, "loss")
-    network = in_training_mode(network, config.freeze)
+    network = in_training_mode(network, packing.kept_statistics)
 
     def gradients_of(weights: Packs, images: Array, objects: Objects, key: PRNGKeyArray) -> Pass:
         def loss_of(trained: Arrays, others: Arrays) -> tuple[Array, tuple[Packs, Terms]]:
@@ -77,9 +77,9 @@ def make_step(network: Network, packing: Packing, config: Config, slots: int, me
                 (batch.images.astype(dtype), batch.objects), devices.split(mesh)
             )
         gradients, statistics, terms = in_micro_batches(state.weights, images, objects, dropout_key)
-        with jax.named_scope("optimizer"):
+        with jax.named_scope("optimizer"), jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
             finite = jnp.isfinite(optax.tree.norm(gradients) + optax.tree.sum((statistics, terms)))
-            updated = only_if(finite, lambda: update(state, gradients, statistics, hyper, config), state)
+            updated = only_if(finite, lambda: update(state, gradients, statistics, hyper, config, packing), state)
             return updated, Outcome(terms, finite, batch.overflow, requests.max())
 
     whole, split = devices.whole(mesh), devices.split(mesh)

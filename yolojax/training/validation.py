@@ -9,6 +9,7 @@ from etils import epath
 
 from yolojax.base import devices
 from yolojax.data.tiles import Tiles
+from yolojax.inference.backends import JaxBackend
 from yolojax.inference.engine import Engine, Thresholds
 from yolojax.metrics.scores import RUN_SCORES, classification_score, score
 from yolojax.objects import Detections
@@ -27,6 +28,10 @@ def fitness(scores: Mapping[str, float | None]) -> float:
     return scores.get("top1") or 0.9 * (scores.get("ap") or 0) + 0.1 * (scores.get("ap50") or 0)
 
 
+def described(scores: Mapping[str, float | None]) -> str:
+    return "  ".join(f"{name} {scores[name]:.3f}" for name in RUN_SCORES if scores.get(name) is not None)
+
+
 class Validation:
     def __init__(self, plan: Plan, step_bytes: int = 0) -> None:
         self.dataset, self.network, self.precision = plan.val, plan.network, plan.config.precision
@@ -36,15 +41,18 @@ class Validation:
         self.tiles = tiles.caching(int(CACHE_SHARE * devices.host_room(step_bytes)))
         self.tiles.fill_cache()  # so that a broken image shows before any training
         self.found: list[Detections] = []
-        self._engine: Engine | None = None
+        self.scores: dict[str, float | None] = {}
+        self._backend: JaxBackend | None = None
 
     def __call__(self, weights: Weights) -> dict[str, float | None]:
         network, thresholds = inference_network(weights), Thresholds.for_evaluation(self.network, self.dataset)
-        self._engine = self._engine or Engine(network, self.precision)
-        self._engine.load(network)
-        self.found = self._from_all_hosts(self._engine.detect_all(self.tiles, thresholds)[0], thresholds.limit)
+        self._backend = self._backend or JaxBackend(network, self.precision)
+        self._backend.load(network)
+        (own,) = Engine(network, self._backend).detect_all(self.tiles, thresholds)
+        self.found = self._from_all_hosts(own, thresholds.limit)
         scores = (classification_score if network.head.classifies else score)(self.dataset, self.found)
-        return {key: scores[key] for key in RUN_SCORES if key in scores}
+        self.scores = {key: scores[key] for key in RUN_SCORES if key in scores}
+        return self.scores
 
     def _from_all_hosts(self, own: list[Detections], limit: int) -> list[Detections]:
         hosts = jax.process_count()

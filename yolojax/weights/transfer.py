@@ -38,12 +38,13 @@ def transfer(source: Weights, network: Network, classes: tuple[str, ...]) -> Tra
 def _with_classes(
     old: np.ndarray, old_columns: np.ndarray, fresh: np.ndarray, columns: np.ndarray, shared: dict[int, int]
 ) -> np.ndarray | None:
-    """`fresh`, with the columns of `old` that belong to no class or to a shared one. None if they do not line up."""
+    """The columns of `old`, laid out as in `fresh`; a new class gets the old ones' mean. None if they don't line up."""
     others = np.setdiff1d(np.arange(fresh.shape[-1]), columns)
     old_others = np.setdiff1d(np.arange(old.shape[-1]), old_columns)
     if (old.shape[:-1], len(old_others), old_columns.shape[1]) != (fresh.shape[:-1], len(others), columns.shape[1]):
         return None
     merged = fresh.copy()
     merged[..., others] = old[..., old_others]
+    merged[..., columns] = old[..., old_columns].mean(-2, keepdims=True)
     merged[..., columns[list(shared)]] = old[..., old_columns[list(shared.values())]]
     return merged

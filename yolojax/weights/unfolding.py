@@ -14,9 +14,8 @@ from jaxtyping import Array, Float
 from yolojax.base.settings import Size
 from yolojax.heads.anchor import Implicit
 from yolojax.models.registry import build
-from yolojax.nn import ops
 from yolojax.nn.arrays import Arrays, arrays_of, folded, initialised, named_blocks, with_arrays
-from yolojax.nn.batch_norm import PIXELS, Activation
+from yolojax.nn.batch_norm import PIXELS
 from yolojax.nn.layers import BatchNorm, Conv, RepConv
 from yolojax.nn.ops import Map
 from yolojax.weights.stored import Weights
@@ -58,11 +57,11 @@ def _measured(weights: Weights, size: Size, images: list[np.ndarray]) -> dict[st
         moments: dict[str, Moments] = {}
 
         def tap(name: str, conv: Conv) -> None:
-            def in_place_of_norm(x: Map, activation: Activation) -> Map:
+            def finish(x: Map, bias: Array) -> Map:
                 moments[name] = x.mean(PIXELS), x.var(PIXELS)
-                return activation(ops.add_bias(x, conv.bias.get_value()))
+                return Conv.finish(conv, x, bias)
 
-            conv.norm = in_place_of_norm
+            conv.finish = finish  # type: ignore[method-assign]
 
         for name, part in named_blocks(live).items():
             if isinstance(part, Conv):
