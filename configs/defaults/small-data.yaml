@@ -37,7 +37,7 @@
   size: 640
   typical_epochs: 60
   optimizer: {name: muon}
-  schedule: {rate: 3.0e-3}
+  schedule: {rate: 4.0e-3}
   augment: {mosaic: 1.0, close_mosaic: 0.25, zoom: [0.5, 1.5], translate: 0.1, hsv: [0.015, 0.7, 0.4], trim_padding: true}
   fine_tuning:  # a few hundred steps: a short memory, and milder augmentation
     typical_epochs: 14
@@ -56,7 +56,7 @@
     freeze: [backbone.downs.0]
 
 "AnchorHead":
-  schedule: {rate: 2.0e-3}
+  schedule: {rate: 6.0e-3}
   # Small batches of similar objects leave some levels a match or two, whose noise would drown the others.
   loss: {obj: 1.0, cls: 1.0, equal_matches: true}
   fine_tuning:

@@ -62,7 +62,7 @@ def test_a_gradient_of_rank_one_gives_a_bounded_step_at_any_size(size):
     for _ in range(300):
         direction, state = update(gradients, state, kernels)
     assert (rms(direction) <= 1.001 * muon.STEP * rms(kernels)).all()
-    assert np.linalg.norm(state.whitener, 2, (1, 2)).max() <= 1.001
+    assert np.linalg.norm(np.eye(8)[None] - np.asarray(state.shrinkage), 2, (1, 2)).max() <= 1.001
 
 
 def test_the_whitener_shrinks_a_mean_that_the_inputs_share_and_spares_the_rest():
@@ -70,6 +70,6 @@ def test_the_whitener_shrinks_a_mean_that_the_inputs_share_and_spares_the_rest()
     state = OPTIMIZER.init(kernels)
     for inputs, errors in zip(drawn((40, 64, 32), 1) + 3, drawn((40, 64, 16), 2), strict=True):
         _, state = update((inputs.T @ errors).reshape(kernels.shape), state, kernels)
-    _, gains, mixtures = np.linalg.svd(state.whitener[0])
+    _, gains, mixtures = np.linalg.svd(np.eye(32) - state.shrinkage[0])
     assert abs(mixtures[-1].sum()) > 0.99 * np.sqrt(32)
     assert gains[-1] < gains[-2] / 4 and gains[-2] > gains[0] / 2

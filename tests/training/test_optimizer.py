@@ -7,7 +7,7 @@ from flax import nnx
 from yolojax.config import configure
 from yolojax.nn.arrays import arrays_of, initialised
 from yolojax.nn.layers import Block, Conv, projection
-from yolojax.training.optimizer import initial_state, update
+from yolojax.training.optimizer import OPTIMIZERS, chain, initial_state, update
 from yolojax.training.packing import Packing
 from yolojax.training.schedule import Hyperparameters, Schedule
 
@@ -102,3 +102,12 @@ def test_the_papers_rates():
 def test_the_mosaic_closes_for_the_last_epochs():
     schedule = Schedule(configure("yolov9-coco", {})[0], 1280)
     assert [schedule.at(step).mosaic_open for step in (4849, 4850)] == [True, False]
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_each_optimisers_own_starting_state_is_the_zeros_that_a_run_gives_it(name):
+    config, _ = configure(None, {"model": "gelan-t", "data.source": "-", "optimizer.name": name})
+    packing = Packing(network := initialised(Small(), 0), config)
+    state = initial_state(arrays_of(network), packing, config)
+    own = chain(config, packing, Hyperparameters(0, 0, 0, 1, 0)).init({x: state.weights[x] for x in packing.trained})
+    jax.tree.map(np.testing.assert_array_equal, state.optimizer, own)

@@ -34,7 +34,7 @@ TINY = 1e-12
 
 class MuonState(NamedTuple):
     momentum: Any
-    whitener: Any
+    shrinkage: Any  # the identity less Q
 
 
 def suits(shape: tuple[int, ...]) -> bool:
@@ -45,17 +45,18 @@ def scale_by_muon(beta: Float[Array, ""]) -> optax.GradientTransformation:
     """With Nesterov momentum that decays by `beta`."""
 
     def init(kernels: Any) -> MuonState:
-        identities = jax.tree.map(lambda x: jnp.tile(jnp.eye(x.shape[3])[None], (len(x), 1, 1)), kernels)
-        return MuonState(optax.tree.zeros_like(kernels), identities)
+        squares = jax.tree.map(lambda x: jnp.zeros((len(x), x.shape[3], x.shape[3])), kernels)
+        return MuonState(optax.tree.zeros_like(kernels), squares)
 
     def update(gradients: Any, state: Any, kernels: Any = None) -> tuple[Any, MuonState]:
         momentum = optax.tree.update_moment(gradients, state.momentum, beta, 1)
         ahead = optax.tree.update_moment(gradients, momentum, beta, 1)
-        white = jax.tree.map(lambda q, x: _mixed(q, x / _size(x)), state.whitener, ahead)
+        whiteners = jax.tree.map(lambda x: jnp.eye(x.shape[1])[None] - x, state.shrinkage)
+        white = jax.tree.map(lambda q, x: _mixed(q, x / _size(x)), whiteners, ahead)
         turned = jax.tree.unflatten(jax.tree.structure(white), orthogonal(jax.tree.leaves(white)))
-        turned = jax.tree.map(lambda q, x: _mixed(q.mT, x), state.whitener, turned)
+        turned = jax.tree.map(lambda q, x: _mixed(q.mT, x), whiteners, turned)
         directions = jax.tree.map(_in_proportion, turned, kernels, gradients, ahead)
-        return directions, MuonState(momentum, jax.tree.map(_adapted, state.whitener, white))
+        return directions, MuonState(momentum, jax.tree.map(_adapted, state.shrinkage, whiteners, white))
 
     return optax.GradientTransformation(init, update)
 
@@ -89,11 +90,10 @@ def _inverse_root(gram: Squares) -> Squares:
     return jnp.asarray(root)
 
 
-def _adapted(whitener: Squares, white: Kernels) -> Squares:
+def _adapted(shrinkage: Squares, whitener: Squares, white: Kernels) -> Squares:
     """Shrinks each mixture of inputs by its share of what is left in the whitened momentum."""
     by_input = jnp.moveaxis(white, 3, 1).reshape(*whitener.shape[:2], -1)
-    shrunk = whitener - WHITENING * _unit(by_input @ by_input.mT) @ whitener
-    return shrunk + RELAXATION * (jnp.eye(whitener.shape[1])[None] - shrunk)
+    return (1 - RELAXATION) * (shrinkage + WHITENING * _unit(by_input @ by_input.mT) @ whitener)
 
 
 def _in_proportion(direction: Kernels, kernel: Kernels, gradient: Kernels, momentum: Kernels) -> Kernels:

@@ -28,7 +28,7 @@ def _muon_or_adam(settings: OptimizerSettings, beta: Array) -> optax.GradientTra
 
 
 # From the settings, the momentum and the weight decay: what turns clipped gradients into a direction. Checkpoints use
-# the stages' names.
+# the stages' names. Their state must start as zeros, which spares compiling its initialisation.
 OPTIMIZERS: dict[str, Callable[[OptimizerSettings, Array, optax.GradientTransformation], Stages]] = {
     "adamw": lambda s, beta, decay: {"adam": optax.scale_by_adam(beta, s.variance_decay), "decay": decay},
     "muon": lambda s, beta, decay: {"split": _muon_or_adam(s, beta), "decay": decay},
@@ -70,7 +70,7 @@ def initial_state(arrays: Arrays, packing: Packing, config: Config) -> State:
     weights = packing.pack({name: np.asarray(array, np.float32) for name, array in arrays.items()}, packing.members)
     trained = {pack: weights[pack] for pack in packing.trained}
     init = chain(config, packing, Hyperparameters(0, 0, 0, 1, 0)).init
-    optimizer = jax.device_get(jax.jit(init, compiler_options={"xla_backend_optimization_level": 0})(trained))
+    optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(init, trained))
     accumulated = jax.tree.map(np.zeros_like, trained if config.optimizer.nominal_batch else {})
     return State(weights, jax.tree.map(np.copy, weights), optimizer, accumulated, np.int32(0), np.int32(0))
 
