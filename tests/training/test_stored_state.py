@@ -122,10 +122,14 @@ def test_a_state_of_format_1_goes_on_as_it_did_in_the_version_that_wrote_it(name
         np.testing.assert_allclose(packing.join(arrays[key] for key in sorted(arrays)), expected[part], atol=2e-6)
 
 
-def test_a_run_of_format_2_goes_on_as_it_did_unbroken(tmp_path, monkeypatch, capsys):
-    """Its checkpoint is of step 10, with half a nominal batch summed; its metrics go on to the end."""
+@pytest.mark.parametrize("fixture", ["format-2", "format-2-muon"])
+def test_a_run_of_format_2_goes_on_as_it_did_unbroken(fixture, tmp_path, monkeypatch, capsys):
+    """Its checkpoint is of step 10, and its metrics go on to the end.
+
+    The first has half a nominal batch summed. The second fine-tunes with Muon, at a rate that its starting score set.
+    """
     monkeypatch.chdir(tmp_path)
-    stored = FIXTURES / "format-2/run"
+    stored = FIXTURES / fixture / "run"
     shutil.copytree(stored, "run")
     shutil.copytree(FIXTURES / "format-1/scenes", "scenes")
     assert yolojax("train", "run/config.yaml") == 0
