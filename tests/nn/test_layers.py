@@ -11,7 +11,7 @@ from flax import nnx
 
 from yolojax.base import devices
 from yolojax.base.errors import UserError
-from yolojax.nn import ops
+from yolojax.nn import ops, winograd
 from yolojax.nn.arrays import arrays_of, folded, initialised, with_arrays
 from yolojax.nn.batch_norm import normalise
 from yolojax.nn.flops import forward_flops
@@ -70,6 +70,34 @@ def test_convolution(platform, size, stride, sides, channels):
             lambda *own: plain_convolution(*own, stride, groups),
             *arguments,
         )
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "side"),
+    [((8, 10, 15, 96), 64, 5), ((8, 12, 8, 64), 96, 4), ((8, 9, 19, 64), 80, 5), ((8, 11, 7, 96), 96, 4)],
+)
+def test_wide_layers_train_in_winograds_tiles_on_the_cpu_and_predict_without_them(shape, outputs, side):
+    x, kernel, dy = random(*shape), random(3, 3, shape[3], outputs, seed=1), random(*shape[:3], outputs, seed=2)
+    assert winograd.tile_side(shape, outputs) == side
+
+    def with_gradients(function, x, kernel):
+        result, backward = jax.vjp(function, x, kernel)
+        return result, *backward(dy)
+
+    mesh = devices.batch_mesh()
+    shardings = devices.split(mesh), devices.whole(mesh)
+    training = jax.jit(lambda *own: with_gradients(ops.convolve, *own), in_shardings=shardings).lower(x, kernel)
+    assert "convolution" not in training.as_text()
+    assert "all-gather" not in (compiled := training.compile()).as_text()
+    ours = compiled(*jax.device_put((x, kernel), shardings))
+    for found, expected in zip(ours, with_gradients(plain_convolution, x, kernel), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.std(expected))
+    np.testing.assert_array_equal(ops.convolve(x, kernel), plain_convolution(x, kernel))
+
+
+@pytest.mark.parametrize(("shape", "outputs"), [((16, 80, 80, 16), 16), ((2, 2, 2, 256), 256)])
+def test_narrow_layers_and_tiny_maps_are_convolved_plainly(shape, outputs):
+    assert winograd.tile_side(shape, outputs) is None
 
 
 def test_the_stem_of_yolov5_is_padded_by_two():

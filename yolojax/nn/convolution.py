@@ -2,7 +2,7 @@
 
 XLA's forward convolution runs near the processor's peak there, unless it has groups or only an image's three channels.
 Its kernel gradient, and its input gradient at stride 2, are three to eight times slower. Here the first is matrix
-products, and the second has stride 1.
+products, and the second has stride 1. Where it pays, training takes all three from `winograd`.
 """
 
 import jax
@@ -11,15 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from yolojax.base import devices
+from yolojax.nn import winograd
+from yolojax.nn.windows import Map, Padding, Pair, gathered, padding_for, stored, taps
 
-Map = Float[Array, "_n _h _w _c"]
 Kernel = Float[Array, "_rows _columns _i _o"]
-Pair = tuple[int, ...]  # for rows and for columns
-Padding = tuple[tuple[int, int], ...]  # before and after, for rows and for columns
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 FEW_GROUPS = 4  # up to here a dense kernel, zeros and all, trains faster than a grouped one
 BLOCK = 4  # pixels of an image's row that are taken as one
-_stored = jax.lax.optimization_barrier  # a loop that is fused across a reshape is not vectorised
 
 
 def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: int = 1) -> Map:
@@ -38,18 +36,6 @@ def convolve(x: Map, kernel: Float[Array, "k k i o"], stride: int = 1, groups: i
     return _plain(x, kernel, (stride, stride), padding, groups)
 
 
-def padding_for(x: Map, window: Pair, stride: int) -> Padding:
-    """The rule of `convolve`. It stays symmetric, which cuDNN needs, if no window would reach the further pixel."""
-    return tuple(((k - 1) // 2, (k - bool((n - 1) % stride)) // 2) for n, k in zip(x.shape[1:3], window, strict=True))
-
-
-def taps(x: Map, window: Pair, strides: Pair, padding: Padding, fill: float = 0) -> list[Map]:
-    """For each place in the window, row by row, what every output sees there."""
-    x = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
-    ends = np.subtract(x.shape, (1, *window, 1)) + 1
-    return [jax.lax.slice(x, at, ends + at, (1, *strides, 1)) for at in np.ndindex(1, *window, 1)]
-
-
 def _plain(x: Map, kernel: Kernel, strides: Pair, padding: Padding, groups: int = 1) -> Map:
     return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, LAYOUT, groups)
 
@@ -59,7 +45,7 @@ def _on_cpu(x: Map, kernel: Kernel, stride: int, padding: Padding, groups: int =
     if groups > 1 and inputs == 1:  # depthwise: shifted multiply-adds
         seen = taps(jnp.repeat(x, outputs // groups, axis=3), (size, size), (stride, stride), padding)
         weights = kernel.astype(jnp.float32).reshape(-1, 1, 1, 1, outputs)
-        return _stored(jnp.asarray(sum(map(jnp.multiply, seen, weights)), x.dtype))
+        return stored(jnp.asarray(sum(map(jnp.multiply, seen, weights)), x.dtype))
     if groups > 1:
         by_group = [jnp.moveaxis(whole.reshape(*whole.shape[:3], groups, -1), 3, 0) for whole in (x, kernel)]
         y = jax.lax.map(lambda group: _on_cpu(group[0], group[1], stride, padding), by_group)
@@ -80,17 +66,30 @@ def _in_blocks(x: Map, kernel: Kernel, stride: int, padding: Padding) -> Map:
     starts = range(before * BLOCK - left, (before + 1) * BLOCK - left, stride)
     placed = [jnp.pad(kernel, [(0, 0), (start, columns - size - start), (0, 0), (0, 0)]) for start in starts]
     wide = jnp.concatenate(placed, axis=-1).reshape(size, columns // BLOCK, -1, len(starts) * outputs)
-    y = _convolution(_stored(x).reshape(n, h, w // BLOCK, -1), wide, (stride, 1), (padding[0], (before, after)))
+    y = _convolution(stored(x).reshape(n, h, w // BLOCK, -1), wide, (stride, 1), (padding[0], (before, after)))
     return y.reshape(n, -1, w // stride, outputs)
+
+
+def _tile_side(x: Map, kernel: Kernel, strides: Pair) -> int | None:
+    suits = kernel.shape[:2] == (3, 3) and strides == (1, 1) and x.dtype == jnp.float32
+    return winograd.tile_side(x.shape, kernel.shape[3]) if suits else None
+
+
+def _forward(x: Map, kernel: Kernel, strides: Pair, padding: Padding) -> tuple[Map, tuple[Map, Kernel]]:
+    side = _tile_side(x, kernel, strides)
+    return winograd.convolve(x, kernel, side) if side else _plain(x, kernel, strides, padding), (x, kernel)
 
 
 def _gradients(strides: Pair, padding: Padding, saved: tuple[Map, Kernel], dy: Map) -> tuple[Map, Kernel]:
     x, kernel = saved
+    if side := _tile_side(x, kernel, strides):
+        return winograd.gradients(x, kernel, dy, side)
     if strides == (1, 1):
         d_kernel = _by_shifts(x, dy, kernel, padding)
     else:
-        seen, flat = taps(x, kernel.shape[:2], strides, padding), dy.reshape(-1, dy.shape[3])
-        d_kernel = jnp.stack([tap.reshape(-1, x.shape[3]).T @ flat for tap in seen]).reshape(kernel.shape)
+        flat = dy.reshape(-1, dy.shape[3])
+        seen = stored(gathered(x, kernel.shape[:2], strides, padding)).reshape(len(flat), -1)
+        d_kernel = (seen.T @ flat).reshape(kernel.shape)
     return _input_gradient(x, dy, kernel, strides, padding), d_kernel
 
 
@@ -122,8 +121,8 @@ def _input_gradient(x: Map, dy: Map, kernel: Kernel, strides: Pair, padding: Pad
 
     parts = list(map(at, np.ndindex(strides)))
     rows = [jnp.concatenate(parts[start : start + strides[1]], axis=3) for start in range(0, len(parts), strides[1])]
-    return _stored(jnp.stack(rows, axis=2)).reshape(n, down * strides[0], -1, c)[:, :h, :w]
+    return stored(jnp.stack(rows, axis=2)).reshape(n, down * strides[0], -1, c)[:, :h, :w]
 
 
 _convolution = jax.custom_vjp(lambda *arguments: _plain(*arguments), nondiff_argnums=(2, 3))
-_convolution.defvjp(lambda x, kernel, *layout: (_plain(x, kernel, *layout), (x, kernel)), _gradients)
+_convolution.defvjp(_forward, _gradients)

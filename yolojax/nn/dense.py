@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 
 from yolojax.nn import ops
 from yolojax.nn.batch_norm import Activation
-from yolojax.nn.convolution import taps
 from yolojax.nn.layers import Block, parameter, uniform
 from yolojax.nn.ops import Map
+from yolojax.nn.windows import taps
 
 
 def he_kernel(rng: np.random.Generator, shape: tuple[int, ...], fan_in: int) -> np.ndarray:

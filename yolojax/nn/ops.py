@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from yolojax.nn.convolution import Map, convolve, padding_for, taps  # noqa: F401 (convolve is public here)
+from yolojax.nn.convolution import convolve  # noqa: F401 (it is public here)
+from yolojax.nn.windows import Map, padding_for, taps
 
 
 @jax.custom_jvp
