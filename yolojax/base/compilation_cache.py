@@ -33,6 +33,7 @@ def enable() -> None:
         with contextlib.suppress(RuntimeError):  # a container's user may have no home
             home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             jax.config.update("jax_compilation_cache_dir", str(home / "yolojax" / "compiled"))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)  # NMS alone is worth keeping
     if not (folder := _folder()) or not (is_remote(folder) or _takes_writes(Path(folder))):
         # On a GPU, XLA keeps its autotuning there too, and fails the compilation if it cannot.
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

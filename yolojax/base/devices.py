@@ -57,11 +57,12 @@ def _emulates_bfloat16(device: Any) -> bool:
     return re.fullmatch(r"[1-7]\.\d", capability) is not None
 
 
-def compiler_options() -> dict[str, str]:
+def compiler_options() -> dict[str, Any]:
     if platform() != "cpu":
         return {}
     return {
         "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # the programs run no slower for it
+        "xla_backend_optimization_level": 1,  # nor for this
         "xla_disable_hlo_passes": "cse_barrier_expander",  # or JAX 0.10 fuses across an `optimization_barrier`
     }
 

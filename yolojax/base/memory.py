@@ -6,6 +6,7 @@ import ctypes
 import gc
 import mmap
 import os
+import platform
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -79,6 +80,12 @@ def without_collecting() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def release_freed() -> None:
+    """glibc keeps what the compiler has freed, a gigabyte or more, although a step's buffers never reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def in_advised_memory(launch: Callable[..., Any], size: int, wait: Callable[[Any], Any]) -> Callable[..., Any]:

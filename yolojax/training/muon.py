@@ -22,6 +22,7 @@ from jaxtyping import Array, Float
 from yolojax.base import devices
 
 Kernels = Float[Array, "n rows columns i o"]
+ByInput = Float[Array, "n i rows columns o"]  # a matrix for whitening and for orthogonalising, with no copy
 Squares = Float[Array, "n m m"]
 
 STEP = 10  # at a rate of 0.001 a kernel changes by 1%, as one with weights of 0.1 would under Adam
@@ -52,7 +53,7 @@ def scale_by_muon(beta: Float[Array, ""]) -> optax.GradientTransformation:
         momentum = optax.tree.update_moment(gradients, state.momentum, beta, 1)
         ahead = optax.tree.update_moment(gradients, momentum, beta, 1)
         whiteners = jax.tree.map(lambda x: jnp.eye(x.shape[1])[None] - x, state.shrinkage)
-        white = jax.tree.map(lambda q, x: _mixed(q, x / _size(x)), whiteners, ahead)
+        white = jax.tree.map(lambda q, x: _mixed(q, jnp.moveaxis(x / _norm(x), 3, 1)), whiteners, ahead)
         turned = jax.tree.unflatten(jax.tree.structure(white), orthogonal(jax.tree.leaves(white)))
         turned = jax.tree.map(lambda q, x: _mixed(q.mT, x), whiteners, turned)
         directions = jax.tree.map(_in_proportion, turned, kernels, gradients, ahead)
@@ -61,7 +62,7 @@ def scale_by_muon(beta: Float[Array, ""]) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-def orthogonal(stacks: list[Kernels]) -> list[Kernels]:
+def orthogonal(stacks: list[ByInput]) -> list[ByInput]:
     """Each X as X (XᵀX)^-½, roughly and up to a factor.
 
     Optax iterates on X itself. Iterating on XᵀX takes half the arithmetic, and lets all kernels of one width, whatever
@@ -90,30 +91,30 @@ def _inverse_root(gram: Squares) -> Squares:
     return jnp.asarray(root)
 
 
-def _adapted(shrinkage: Squares, whitener: Squares, white: Kernels) -> Squares:
+def _adapted(shrinkage: Squares, whitener: Squares, white: ByInput) -> Squares:
     """Shrinks each mixture of inputs by its share of what is left in the whitened momentum."""
-    by_input = jnp.moveaxis(white, 3, 1).reshape(*whitener.shape[:2], -1)
-    return (1 - RELAXATION) * (shrinkage + WHITENING * _unit(by_input @ by_input.mT) @ whitener)
+    rows = jax.lax.collapse(white, 2)
+    return (1 - RELAXATION) * (shrinkage + WHITENING * _unit(rows @ rows.mT) @ whitener)
 
 
-def _in_proportion(direction: Kernels, kernel: Kernels, gradient: Kernels, momentum: Kernels) -> Kernels:
+def _in_proportion(direction: ByInput, kernel: Kernels, gradient: Kernels, momentum: Kernels) -> Kernels:
     """A layer that the batch did not reach, such as a level without objects, does not run on by momentum alone."""
-    size = jnp.maximum(_size(kernel), LEAST_SIZE / math.sqrt(math.prod(kernel.shape[1:4])))
-    reached = jnp.minimum(_size(gradient) / _size(momentum), 1)
-    return direction * (STEP * size * reached / _size(direction))
+    size = jnp.maximum(_norm(kernel), LEAST_SIZE * math.sqrt(kernel.shape[-1]))
+    reached = jnp.minimum(_norm(gradient) / _norm(momentum), 1)
+    return jnp.moveaxis(direction, 1, 3) * (STEP * size * reached / _norm(direction))
 
 
-def _mixed(whitener: Squares, x: Kernels) -> Kernels:
-    return jnp.einsum("nji,nrcio->nrcjo", whitener, x)
+def _mixed(whitener: Squares, x: ByInput) -> ByInput:
+    return (whitener @ jax.lax.collapse(x, 2)).reshape(x.shape)
 
 
-def _size(x: Kernels) -> Float[Array, "n 1 1 1 1"]:
-    return jnp.sqrt(jnp.square(x).mean((1, 2, 3, 4), keepdims=True)) + TINY
+def _norm(x: Float[Array, "n *_sides"]) -> Float[Array, "n *_ones"]:
+    return jnp.sqrt(jnp.square(x).sum(range(1, x.ndim), keepdims=True)) + TINY
 
 
 def _unit(x: Squares) -> Squares:
     """No eigenvalue is above 1."""
-    return x / (jnp.sqrt(jnp.square(x).sum((1, 2), keepdims=True)) + TINY)
+    return x / _norm(x)
 
 
 def _exactly(a: Array, b: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from yolojax.augment.batch import window_depth
-from yolojax.base import compilation_cache, devices
+from yolojax.base import compilation_cache, devices, memory
 from yolojax.base.console import say, warn
 from yolojax.base.errors import UserError
 from yolojax.config import Config, Values, resolve
@@ -111,6 +111,7 @@ def _compiled(plan: Plan, mesh: Mesh, state: State, requests: Requests) -> Any:
     window = window_shapes(plan.tiles, mesh, config.batch, window_depth(config.augment))
     arguments = state, window, np.zeros(2, np.int32), plan.schedule.as_array(0), requests.current()
     step = make_step(plan.network, plan.packing, config, plan.slots, mesh).lower(*arguments).compile()
+    memory.release_freed()
     arithmetic = devices.describe_dtype(devices.compute_dtype(config.precision))
     say(f"Compiled in {time.perf_counter() - started:.1f} s for {devices.describe()}, {arithmetic}.")
     return step
