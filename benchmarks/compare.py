@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 
 
 class Row(NamedTuple):
-    task: str  # train, evaluate, predict or feed
+    task: str  # train, fine_tune, evaluate, predict, folder or feed
     model: str
     size: int
     batch: int
@@ -40,8 +40,10 @@ SUITES = {
     ],
     "cpu": [
         *(Row("train", model, 320, 16, 128) for model in ("yolov8-n", "gelan-t")),
+        Row("fine_tune", "weights", 320, 16, 128),
         Row("evaluate", "weights", 640, 16, 300),
         Row("predict", "weights", 640, 1, 50),
+        *(Row("folder", "weights", 640, images, images) for images in (1, 300)),
         Row("feed", "yolov8-n", 640, 16, 1024),
     ],
 }
@@ -56,6 +58,8 @@ def sides(row: Row) -> Iterator[tuple[str, str]]:
         yield "twin", "best"
     elif row.model not in ("yolov7", "yolov9-c"):  # these have no peer, and go by their share of the matrix rate
         yield from (("ultralytics", "default"), ("ultralytics", "best"))
+    if row.task in ("evaluate", "predict", "folder"):
+        yield "ultralytics", "onnx"
 
 
 def measure(row: Row, options: argparse.Namespace, scratch: Path) -> dict[str, Any]:

@@ -28,7 +28,8 @@ def train(job: SimpleNamespace) -> Figures:
     settings = ["augment.close_mosaic=0", "logging.every_steps=1000000", "logging.validate_epochs=1000"]
     settings += PEER_HEADS.get(job.model, []) + (["optimizer.name=sgd"] if job.model == "yolov1" else [])
     sizes = ["--size", job.size, "--batch", job.batch, "--epochs", job.epochs]
-    arguments = "--model", job.model, "--data", job.data, *sizes, "--out", "run", "--set", *settings
+    start = ("--init", job.weights) if job.task == "fine_tune" else ("--model", job.model)
+    arguments = *start, "--data", job.data, *sizes, "--out", "run", "--set", *settings
     said, again = (command("train", *arguments) for _ in range(2))
     lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     figures = steady(job, [job.images / line["images_per_second"] for line in lines])
@@ -40,6 +41,10 @@ def train(job: SimpleNamespace) -> Figures:
         return figures | {"peak_host_gb": peak_host_gb(resource.RUSAGE_CHILDREN)}
     resident = job.images * job.size**2 * 3 if "resident" in said else 0
     return figures | {"peak_device_gb": (lines[-1]["peak_memory_bytes"] - resident) / 1e9}
+
+
+def fine_tune(job: SimpleNamespace) -> Figures:
+    return train(job)
 
 
 def image_at_matrix_rate(run: str) -> float:
@@ -68,6 +73,13 @@ def predict(job: SimpleNamespace) -> Figures:
     return one_at_a_time(job, yolojax.load(job.weights, size=job.size))
 
 
+def folder(job: SimpleNamespace) -> Figures:
+    """The whole process, the second time, with the drawn images saved."""
+    arguments = job.weights, f"{job.data}/images/train", "--size", job.size
+    first, second = (seconds(command, "predict", *arguments) for _ in range(2))
+    return {"images_per_second": job.images / second, "first_run_s": first}
+
+
 def feed(job: SimpleNamespace) -> Figures:
     """The second epoch. Streamed, it keeps no decoded image, as on a set far larger than memory."""
     import jax
@@ -87,4 +99,4 @@ def feed(job: SimpleNamespace) -> Figures:
 
 
 if __name__ == "__main__":
-    serve(train, evaluate, predict, feed)
+    serve(train, fine_tune, evaluate, predict, folder, feed)

@@ -26,9 +26,16 @@ ON_GPU = torch.cuda.is_available()
 FONT = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
 
 
+def exported(weights: str, size: int) -> str:
+    """Its own export, made once. With dynamic shapes it leaves padding off, as it does in PyTorch."""
+    if not Path("model.onnx").exists():
+        YOLO(shutil.copyfile(weights, "model.pt")).export(format="onnx", imgsz=size, dynamic=True)
+    return "model.onnx"
+
+
 def model_for(job: SimpleNamespace, source: str) -> YOLO:
     shutil.copy(FONT, USER_CONFIG_DIR / "Arial.ttf")  # or it would download one
-    model = YOLO(source)
+    model = YOLO(exported(source, job.size), task="detect") if job.variant == "onnx" else YOLO(source)
     if job.variant == "best":  # by default it leaves a core unused
         for event in ("on_train_start", "on_val_start", "on_predict_start"):
             model.add_callback(event, lambda _: torch.set_num_threads(CORES))
@@ -61,8 +68,12 @@ def epoch_seconds(model: YOLO, options: dict[str, Any]) -> list[float]:
 
 
 def train(job: SimpleNamespace) -> Figures:
-    model = model_for(job, f"{NAMES[job.model]}.yaml")
+    model = model_for(job, job.weights if job.task == "fine_tune" else f"{NAMES[job.model]}.yaml")
     return steady(job, epoch_seconds(model, training_options(job) | {"close_mosaic": 0})) | peer_memory()
+
+
+def fine_tune(job: SimpleNamespace) -> Figures:
+    return train(job)
 
 
 def fit(job: SimpleNamespace) -> Figures:
@@ -79,11 +90,20 @@ def inference_options(job: SimpleNamespace) -> dict[str, Any]:
 
 def evaluate(job: SimpleNamespace) -> Figures:
     """The whole process, the second time, when its cache of the labels exists."""
-    once = [sys.executable, __file__, json.dumps(vars(job) | {"task": "evaluate_once"})]
+    once = [sys.executable, __file__, json.dumps(vars(job) | {"task": f"{job.task}_once"})]
     first, second = (seconds(subprocess.run, once, check=True) for _ in range(2))
     return {"images_per_second": job.images / second, "first_run_s": first} | json.loads(
         Path("result.json").read_text()
     )
+
+
+def folder(job: SimpleNamespace) -> Figures:
+    return evaluate(job)
+
+
+def folder_once(job: SimpleNamespace) -> Figures:
+    options = {"save": True, "stream": True, "project": str(Path.cwd())} | inference_options(job)
+    return {"boxes": sum(map(len, model_for(job, job.weights).predict(f"{job.data}/images/train", **options)))}
 
 
 def evaluate_once(job: SimpleNamespace) -> Figures:
@@ -112,4 +132,4 @@ def feed(job: SimpleNamespace) -> Figures:
 
 
 if __name__ == "__main__":
-    serve(train, fit, evaluate, evaluate_once, predict, feed)
+    serve(train, fine_tune, fit, evaluate, evaluate_once, predict, folder, folder_once, feed)
