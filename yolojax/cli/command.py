@@ -1,5 +1,7 @@
 """What the commands share. Nothing heavy is imported here, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -66,6 +68,7 @@ def run(*commands: Callable[..., Any]) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
     os.environ.update(PLAIN_OPENCV | ONE_BUCKET_CLIENT | os.environ)
+    atexit.register(gc.freeze)  # or Python spends half a second collecting what the process is about to give up
     for name in ("absl", "gcsfs"):  # Orbax and gcsfs narrate, with tracebacks, what we report ourselves
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
