@@ -88,7 +88,8 @@ def test_wide_layers_train_in_winograds_tiles_on_the_cpu_and_predict_without_the
     shardings = devices.split(mesh), devices.whole(mesh)
     training = jax.jit(lambda *own: with_gradients(ops.convolve, *own), in_shardings=shardings).lower(x, kernel)
     assert "convolution" not in training.as_text()
-    assert "all-gather" not in (compiled := training.compile()).as_text()
+    compiled = training.compile()
+    assert "all-gather" not in compiled.as_text()
     ours = compiled(*jax.device_put((x, kernel), shardings))
     for found, expected in zip(ours, with_gradients(plain_convolution, x, kernel), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.std(expected))
