@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import finish, metrics, start, yolojax
+from tests.support import finish, metrics, start, write_scenes, yolojax
 from yolojax import load
 from yolojax.data.sources import open_data
 from yolojax.metrics.scores import score
@@ -53,16 +53,13 @@ def test_published_weights_score_as_in_pytorch(shared, tmp_path, weights, ap):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["yolov7-tiny", "yolov8-n"])
-def test_the_other_families_train_through_the_same_command(scenes, tmp_path, model):
-    finish(
-        start(
-            "train", "--model", model, "--data", scenes, "--size", 64, "--batch", 8, "--epochs", 12, "--out", tmp_path
-        )
-    )
-    lines = metrics(tmp_path)
-    assert lines[-1]["skipped_steps"] == 0
-    assert lines[-1]["loss_box"] < max(line["loss_box"] for line in lines[:4])
-    assert yolojax("evaluate", tmp_path, "--data", scenes) == 0
+def test_the_other_families_train_through_the_same_command(tmp_path, model):
+    scenes, run = write_scenes(tmp_path / "scenes", train=400, val=32), tmp_path / "run"
+    arguments = "--model", model, "--data", scenes, "--size", 64, "--epochs", 6, "--out", run
+    finish(start("train", *arguments))
+    assert metrics(run)[-1]["skipped_steps"] == 0
+    assert metrics(run)[-1]["ap50"] > 0.4
+    assert yolojax("evaluate", run, "--data", scenes) == 0
 
 
 @pytest.mark.slow
