@@ -42,7 +42,9 @@ def test_yolov1(tmp_path):
 def test_yolov7():
     stored = np.load(yolov7.REFERENCE / "tiny.forward.npz")
     network = folded(yolov7.network_of(convert(yolov7.rule_model("tiny", yolov7.REFERENCE))))
-    errors = list(map(relative_error, in_bfloat16(network, stored["input"]).lead, yolov7.stored_outputs(stored).lead))
+    errors = list(
+        map(relative_error, in_bfloat16(network, stored["input"]).lead, yolov7.stored_outputs(stored).lead, strict=True)
+    )
     assert 0 < max(errors) < TOLERANCE
 
 

@@ -107,7 +107,7 @@ def test_unfolded_weights_give_the_same_outputs_in_training_too(scenes, name):
         return jax.jit(run)(arrays, np.float32([tiles.pixels(index) for index in range(len(tiles))]))
 
     expected = outputs(folded(original), weights.arrays)
-    assert all(error < 1e-3 for error in map(relative_error, outputs(build(spec), arrays), expected))
+    assert all(error < 1e-3 for error in map(relative_error, outputs(build(spec), arrays), expected, strict=True))
     for conv in (name.removesuffix(".kernel") for name in arrays if name.endswith(".point.kernel")):
         assert arrays[f"{conv}.kernel"].any()  # or the branch could never learn
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from yolojax.base import memory
 
-T = TypeVar("T")
 FLOAT16_TENSOR_CORES = re.compile(r"V100|\bT4G?\b|RTX|TITAN V")  # of Volta and Turing; the GTX 16 series has none
 DAY_MS = 24 * 3600 * 1000  # a dead host is noticed by its heartbeat, so a slow one is waited for
 _rounds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -97,7 +96,7 @@ def put(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(lambda x: jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__), tree)
 
 
-def from_all_hosts(topic: str, value: T) -> list[T]:
+def from_all_hosts[T](topic: str, value: T) -> list[T]:
     """Every process's small JSON value, through the coordinator: it needs no device and compiles nothing."""
     job = distributed.global_state
     if job.client is None:

@@ -76,7 +76,7 @@ class Contents:
             return json.loads(text, object_hook=hook)
         except json.JSONDecodeError as error:
             raise BadFile(path, f"is not valid JSON: {error.msg}, at column {error.colno}", error.lineno) from None
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise BadFile(path, "cannot be read as JSON: it nests too deeply, or has an endless number") from None
 
     def yaml(self, path: str, as_text: bool) -> dict[Any, Any]:
@@ -107,7 +107,7 @@ def parsing_xml(content: bytes, path: str) -> Iterator[None]:
         yield
     except ParseError as error:
         raise BadFile(path, f"is not valid XML: {ErrorString(error.code)}", error.position[0]) from None
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise BadFile(path, "is in an encoding that cannot be read; save it as UTF-8") from None
 
 

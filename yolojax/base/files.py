@@ -14,7 +14,7 @@ from etils import epath
 
 from yolojax.base import buckets
 from yolojax.base.errors import BadFile
-from yolojax.base.threads import R, T, map_ahead
+from yolojax.base.threads import map_ahead
 
 MAX_LABEL_BYTES = 16 * 2**20  # one image's labels, a YAML file or a list of classes
 MAX_INDEX_BYTES = 4 * 2**30  # a COCO file or a list of images
@@ -188,7 +188,7 @@ def read_bytes(path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
     return content
 
 
-def map_over(read: Callable[[T], R], items: Sequence[T], threaded: bool) -> list[R]:
+def map_over[T, R](read: Callable[[T], R], items: Sequence[T], threaded: bool) -> list[R]:
     """Threads help with a bucket and with decoding. For labels on a disk they would only queue for the interpreter."""
     return list(map_ahead(read, items, len(items), _BUCKET_THREADS) if threaded else map(read, items))
 

@@ -122,7 +122,7 @@ def pillow_image(file: IO[bytes], name: str) -> Image.Image:
         return Image.open(file, formats=_PILLOW_FORMATS)
     except Image.DecompressionBombError:
         raise BadFile(name, _TOO_LARGE) from None
-    except (OSError, ValueError, RuntimeError, SyntaxError):
+    except OSError, ValueError, RuntimeError, SyntaxError:
         cause = f"is broken, or not an image in {FORMATS}" if files.length(file) else "is empty"
         # FFmpeg would take the tiles of a broken HEIC for a video.
         raise (BadFile if b"mif1" in brands else NotAnImage)(name, cause) from None
@@ -140,7 +140,7 @@ def _heic_image(file: IO[bytes], name: str) -> Image.Image:
 def _is_animated(image: Image.Image) -> bool:
     try:
         return image.format != "HEIF" and getattr(image, "is_animated", False)  # a HEIC's further images are stills
-    except (OSError, ValueError, IndexError, struct.error, Image.DecompressionBombError):  # a GIF's broken second frame
+    except OSError, ValueError, IndexError, struct.error, Image.DecompressionBombError:  # a GIF's broken second frame
         return False
 
 
@@ -163,5 +163,5 @@ def turn_of(source: Image.Image | bytes | None) -> Turn:
         if not isinstance(source, Image.Image):
             tags.load(source)
         return EXIF_TURNS.get(tags.get(_ORIENTATION_TAG, 1), Turn())
-    except (SyntaxError, ValueError, struct.error):  # viewers show such an image as it is stored
+    except SyntaxError, ValueError, struct.error:  # viewers show such an image as it is stored
         return Turn()

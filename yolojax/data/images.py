@@ -162,7 +162,7 @@ def decode(encoded: bytes, header: Header, name: str, at_least: tuple[int, int] 
             pixels = _by_opencv(encoded, _AS_RGB | _reduction(header.upright, at_least or header.upright))
         else:
             pixels = eight_bit_rgb(_samples(encoded, name))
-    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError, cv2.error):
+    except OSError, ValueError, EOFError, SyntaxError, RuntimeError, cv2.error:
         raise BadFile(name, "the image is broken or truncated, and cannot be decoded") from None
     return turned(pixels, header.turn)
 

@@ -21,13 +21,13 @@ class Letterbox(NamedTuple):
     size: tuple[int, int]
 
     @classmethod
-    def of(cls, original: tuple[int, int], size: tuple[int, int], letterbox: bool) -> "Letterbox":
+    def of(cls, original: tuple[int, int], size: tuple[int, int], letterbox: bool) -> Letterbox:
         if not letterbox:
             return cls(original, size, size)
         ratio = min(size[0] / original[0], size[1] / original[1])
         return cls(original, (max(round(original[0] * ratio), 1), max(round(original[1] * ratio), 1)), size)
 
-    def trimmed(self, stride: int) -> "Letterbox":
+    def trimmed(self, stride: int) -> Letterbox:
         """The image at the same scale, with less padding."""
 
         def enough(needed: int, side: int) -> int:

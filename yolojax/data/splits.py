@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 
 from yolojax.base import files
 from yolojax.base.errors import BadFile, UserError
-from yolojax.base.threads import CORES, T, map_ahead
+from yolojax.base.threads import CORES, map_ahead
 from yolojax.data import related
 from yolojax.data.dataset import Picture, Sample
 from yolojax.data.formats.catalogue import UNSPLIT, Catalogue, Entry, canonical, settled
@@ -37,7 +37,7 @@ class Division(NamedTuple):
         return self.held_out if known else by_name(names)  # type: ignore[return-value]
 
 
-def divided(items: Sequence[T], held_out: Mask) -> tuple[list[T], list[T]]:
+def divided[T](items: Sequence[T], held_out: Mask) -> tuple[list[T], list[T]]:
     train, val = ([item for item, held in zip(items, held_out, strict=True) if held == side] for side in (False, True))
     return train, val
 

@@ -77,7 +77,7 @@ def _pages(file: IO[bytes], name: str) -> Iterator[Any]:
     try:
         with tifffile.TiffFile(file, name="image.tif") as tiff:
             yield tiff.pages
-    except (BadFile, OSError):
+    except BadFile, OSError:
         raise
     except Exception:  # each codec has its own, and a broken tag gives any kind
         raise BadFile(name, "the image is broken or truncated") from None

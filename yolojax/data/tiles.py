@@ -50,14 +50,14 @@ class Tiles:
         heights, widths = zip(*(fit.trimmed(stride).size for fit in set(self.fits)), strict=True)
         return max(heights), max(widths)
 
-    def for_detection(self, trim_to: int | None) -> "Tiles":
+    def for_detection(self, trim_to: int | None) -> Tiles:
         """With the very pixels that `predict` gives the network. Trimmed to a stride, they cannot be stacked."""
         tiles = copy.copy(self)
         tiles._rough, tiles._cache = False, {}
         tiles.fits = [fit.trimmed(trim_to) for fit in self.fits] if trim_to else self.fits
         return tiles
 
-    def caching(self, cache_bytes: int) -> "Tiles":
+    def caching(self, cache_bytes: int) -> Tiles:
         """The same tiles, which keep as many images as fit, so as to decode those only once."""
         tiles = copy.copy(self)
         tiles._cache, tiles._cache_slots = {}, min(cache_bytes // self.bytes_each, len(self))

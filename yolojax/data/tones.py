@@ -41,7 +41,7 @@ def _rgb(pixels: UInt8[np.ndarray, "h w c"]) -> Pixels:
 
 def _ground(pixels: Pixels, opacity: Float[np.ndarray, "h w"]) -> int:
     """White, as viewers have it, unless light ink would vanish there."""
-    amounts = np.bincount(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).ravel(), opacity.ravel(), 256)
+    amounts = np.bincount(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(int).ravel(), opacity.ravel(), 256)
 
     def hidden(ground: int) -> float:
         return max(amounts[abs(np.arange(256) - ground) < _LEAST_CONTRAST].sum() / amounts.sum(), _NEGLIGIBLE)

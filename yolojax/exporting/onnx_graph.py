@@ -26,7 +26,7 @@ class Value:
     order: Axes  # the axes that follow the batch in the graph; those of length 1 may be missing
     primitive: str = ""  # what made it, and from what
     operands: tuple["Operand", ...] = field(default=(), repr=False)
-    reshaped_from: "Value | None" = field(default=None, repr=False)  # the same numbers, before any reshaping
+    reshaped_from: Value | None = field(default=None, repr=False)  # the same numbers, before any reshaping
 
     @property
     def is_map(self) -> bool:

@@ -75,7 +75,7 @@ def _slice(
 
 def _split(graph: Graph, shape: Shape, /, x: Value, *, sizes: Sequence[int], axis: int) -> list[Value]:
     x, pieces = graph.having(x, [axis]), []
-    for size, end in zip(sizes, np.cumsum(sizes), strict=True):
+    for size, end in zip(sizes, np.cumsum(sizes).tolist(), strict=True):
         name = graph.node("Slice", x.name, [end - size], [end], [x.position(axis)])
         pieces.append(Value(name, (*shape[:axis], int(size), *shape[axis + 1 :]), x.order))
     return pieces

@@ -32,7 +32,7 @@ class Thresholds(NamedTuple):
         return np.hstack([self.score, self.iou, wanted], dtype=np.float32)
 
     @classmethod
-    def for_evaluation(cls, network: Network, dataset: Dataset) -> "Thresholds":
+    def for_evaluation(cls, network: Network, dataset: Dataset) -> Thresholds:
         if network.head.classifies:
             return cls(0, 1, multi_label=True, limit=5)
         return cls(0.001, network.head.evaluation_iou, multi_label=True, limit=detection_limit(dataset))

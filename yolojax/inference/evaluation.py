@@ -58,7 +58,7 @@ def evaluate(detector: "Predictor | None", task: Evaluation) -> dict[str, Any]:
         theirs, their_notes = results.by_sample(dataset) if results else (None, [])
         found, predicted, notes = detect_dataset(detector, dataset, task.iou, task.limit)
         if theirs is not None:
-            found, predicted, notes = list(map(rescore, theirs, found)), None, notes + their_notes
+            found, predicted, notes = list(map(rescore, theirs, found, strict=True)), None, notes + their_notes
         saved_for = None if opened.is_as_written else split
     elif results is not None:
         dataset = open_labels(task.data, split, as_detected=saved_for is not None, skip_bad=task.skip_bad)

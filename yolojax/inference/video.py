@@ -40,9 +40,6 @@ UNTURNED = np.eye(2)
 # It takes two seconds to build its table of colours, so all frames share one.
 _from_hdr, _hdr_lock = VideoReformatter(), threading.Lock()
 
-# Old cameras write tags that are not UTF-8. PyAV 19, which needs Python 3.12, takes them unasked.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-
 _LISTS = {"concat", "dash", "hls", "imf", "sdp", "vobsub"}  # formats that name other files, or hosts
 _TEXT = {"adf", "bin", "idf", "tty", "xbin"}  # FFmpeg would draw it
 _STILLS = {"ico", "image2", "image2pipe"}  # and those named `*_pipe`, though JPEGs in a row are a camera's video
@@ -151,7 +148,7 @@ def _video_stream(path: Path) -> Iterator[Any]:
     try:
         with io.FileIO(path) as file:
             file.name = "contents"  # or FFmpeg would guess from the suffix
-            with av.open(file, "r", container_options=options, **ANY_TAGS) as container:
+            with av.open(file, "r", container_options=options) as container:
                 stream = container.streams.best("video")
                 if stream is None or stream.disposition & Disposition.attached_pic:
                     raise NotAVideo(str(path), "holds no video")

@@ -119,7 +119,7 @@ def _coco_numbers(compared: Comparison, limit: int) -> list[dict[str, float]]:
     for index, size in enumerate(AREA_RANGES):
         counts = np.bincount(compared.labels[counted[index]])
         for label in np.flatnonzero(counts):
-            rows, objects = compared.class_rows[label], counts[label]
+            rows, objects = compared.class_rows[label], int(counts[label])
             own = slice(*hits.searchsorted([rows.start, rows.stop]))
             curve = Curve.of(outcomes[index, :, own], objects, wrong[index, rows].cumsum()[hits[own] - rows.start])
             ap, recall = curve.at(COCO_RECALLS).mean(axis=1), (outcomes[index, :, own] == RIGHT).mean(axis=0) / objects

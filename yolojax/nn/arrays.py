@@ -1,7 +1,7 @@
 """A network's weights as a flat mapping from dotted names to arrays: the form that files and training use."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from flax import nnx
@@ -10,7 +10,6 @@ from yolojax.base.names import within
 from yolojax.nn.layers import Block
 
 Arrays = dict[str, Any]
-ModuleT = TypeVar("ModuleT", bound=nnx.Module)
 
 
 def _named(network: nnx.Module, kind: type) -> list[tuple[str, Any]]:
@@ -42,7 +41,7 @@ def count_parameters(network: nnx.Module) -> int:
     return sum(array.size for array in arrays_of(network, nnx.Param).values())
 
 
-def with_arrays(network: ModuleT, arrays: Mapping[str, Any]) -> ModuleT:
+def with_arrays[ModuleT: nnx.Module](network: ModuleT, arrays: Mapping[str, Any]) -> ModuleT:
     """A copy that holds `arrays`, which may be traced, in place of its own of those names."""
     network = nnx.clone(network)
     slots = variables(network)
@@ -57,7 +56,7 @@ def named_blocks(network: nnx.Module) -> dict[str, Block]:
     return dict(_named(network, Block))
 
 
-def in_training_mode(network: ModuleT, frozen: Iterable[str] = ()) -> ModuleT:
+def in_training_mode[ModuleT: nnx.Module](network: ModuleT, frozen: Iterable[str] = ()) -> ModuleT:
     """A copy whose `frozen` parts alone keep their batch statistics."""
     network = nnx.clone(network)
     network.train()
@@ -67,14 +66,14 @@ def in_training_mode(network: ModuleT, frozen: Iterable[str] = ()) -> ModuleT:
     return network
 
 
-def initialised(network: ModuleT, seed: int) -> ModuleT:
+def initialised[ModuleT: nnx.Module](network: ModuleT, seed: int) -> ModuleT:
     network, rng = nnx.clone(network), np.random.default_rng(seed)
     for _, block in _named(network, Block):
         block.initialise(rng)
     return network
 
 
-def folded(network: ModuleT) -> ModuleT:
+def folded[ModuleT: nnx.Module](network: ModuleT) -> ModuleT:
     """The inference form: no batch norm, no parallel branches, no auxiliary head."""
     network = nnx.clone(network)
     for block in [node for _, node in nnx.iter_graph(network) if isinstance(node, Block)]:

@@ -45,7 +45,7 @@ def _on_cpu(x: Map, kernel: Kernel, stride: int, padding: Padding, groups: int =
     if groups > 1 and inputs == 1:  # depthwise: shifted multiply-adds
         seen = taps(jnp.repeat(x, outputs // groups, axis=3), (size, size), (stride, stride), padding)
         weights = kernel.astype(jnp.float32).reshape(-1, 1, 1, 1, outputs)
-        return stored(jnp.asarray(sum(map(jnp.multiply, seen, weights)), x.dtype))
+        return stored(jnp.asarray(sum(map(jnp.multiply, seen, weights, strict=True)), x.dtype))
     if groups > 1:
         by_group = [jnp.moveaxis(whole.reshape(*whole.shape[:3], groups, -1), 3, 0) for whole in (x, kernel)]
         y = jax.lax.map(lambda group: _on_cpu(group[0], group[1], stride, padding), by_group)

@@ -98,7 +98,7 @@ def confusion_chart(analysis: Analysis) -> "Figure":
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.55 else "black"
         size = 7 if len(names) > 12 else 10
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)

@@ -1,6 +1,7 @@
 """Boxes on images, and images on sheets."""
 
 import colorsys
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -58,8 +59,8 @@ def sheet(images: Sequence[Image], captions: Sequence[str] | None = None, *, col
         strips = [_lettering(caption, CAPTION_SIZE, PAPER)[:, :width] for caption in captions]
         cells = [_stacked([strip, cell], width) for strip, cell in zip(strips, cells, strict=True)]
     columns = min(columns or math.ceil(math.sqrt(len(cells))), len(cells))
-    rows = [cells[start : start + columns] for start in range(0, len(cells), columns)]
-    tops = np.cumsum([GAP] + [max(map(len, row)) + GAP for row in rows])
+    rows = itertools.batched(cells, columns, strict=False)
+    tops = np.cumsum([GAP] + [max(map(len, row)) + GAP for row in rows]).tolist()
     canvas = np.full((tops[-1], columns * (width + GAP) + GAP, 3), PAPER, np.uint8)
     for index, cell in enumerate(cells):
         _paste(canvas, cell, tops[index // columns], GAP + index % columns * (width + GAP))

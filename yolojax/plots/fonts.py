@@ -49,7 +49,7 @@ def _installed_fonts() -> dict[str, frozenset[int]]:
     for path in [str(path_of["Noto Sans"] / f"NotoSans{region}-Regular.ttf") for region in ("JP", "SC", "KR")] + system:
         try:
             font = FT2Font(path)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             continue
         # Colour emoji are bitmaps, which Matplotlib cannot scale; "last resort" fonts draw a box for everything.
         if font.scalable and "LastResort" not in Path(path).name:

@@ -8,7 +8,7 @@ import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,6 @@ from jax.experimental import multihost_utils
 from yolojax.base import devices, memory
 from yolojax.base.errors import UserError
 
-T = TypeVar("T")
 TPU_DEVICE_FILES = ("/dev/accel0", "/dev/vfio/0")
 
 
@@ -69,12 +68,12 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def leaders(arrays: T) -> T:
+def leaders[T](arrays: T) -> T:
     """The leader's values of arrays that have the same shapes everywhere."""
     return arrays if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(arrays)
 
 
-def on_leader(function: Callable[[], T]) -> T:
+def on_leader[T](function: Callable[[], T]) -> T:
     """Call on the leader only; every process gets the small result, or the refusal."""
     if jax.process_count() == 1:
         return function()
@@ -96,7 +95,7 @@ def wait_for_all() -> None:
     leaders(np.array(0))
 
 
-def gathered(arrays: T) -> T:
+def gathered[T](arrays: T) -> T:
     """Every process's arrays, along a new first axis."""
     if jax.process_count() == 1:
         return jax.tree.map(lambda array: array[None], arrays)

@@ -34,7 +34,7 @@ def division_of(stored: Config) -> Division:
             if bits
             else None
         )
-    except (ValueError, MemoryError):
+    except ValueError, MemoryError:
         raise UserError(f"{stored.out}: 'fingerprints.held_out' in its config is damaged") from None
     return Division(held_out, pooled="pooled" in stored.fingerprints)
 

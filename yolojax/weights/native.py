@@ -67,7 +67,7 @@ def _parsed(path: epath.Path, header: bytes) -> Metadata:
     try:
         values = json.loads(header)["__metadata__"]
         version = int(values["format_version"])
-    except (KeyError, TypeError, ValueError, RecursionError):
+    except KeyError, TypeError, ValueError, RecursionError:
         raise UserError(f"{path}: not written by yolojax: its metadata names no model") from None
     if version > FORMAT:
         raise UserError(f"{path}: format {version} is newer than this yolojax; upgrade it")

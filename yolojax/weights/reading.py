@@ -58,7 +58,7 @@ def _check_shapes(weights: Weights) -> None:
     """A blank network costs nothing until it is folded, so it is measured before that."""
     try:
         claimed = count_parameters(build(weights.spec))
-    except (ValueError, OverflowError):  # too large for NumPy even to describe
+    except ValueError, OverflowError:  # too large for NumPy even to describe
         claimed = None
     if claimed is None or claimed > sum(array.size for array in weights.arrays.values()) + MAX_FOLDED_AWAY:
         limit = f"the limit of {MAX_FOLDED_AWAY:,} parameters more than it holds"

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from yolojax.data.headers import Header
 from yolojax.data.images import ImageFile
 from yolojax.data.problems import Report
 
-Record = TypeVar("Record")
 # None stands for a row that is no object, such as a point or an ignored region. A fault waits until its image is read.
 Rows = Sequence[Object | None] | BadFile
 
@@ -38,7 +37,7 @@ class Annotation(NamedTuple):
     id: int | str | None = None  # what results files call the image, if not its name
 
 
-def rows_of(records: Iterable[Record], parse: Callable[[Record], Object | None], file: str, what: str) -> Rows:
+def rows_of[Record](records: Iterable[Record], parse: Callable[[Record], Object | None], file: str, what: str) -> Rows:
     """A fault is placed as in "shape 3", if `what` is "shape"."""
     rows: list[Object | None] = []
     try:
@@ -237,4 +236,4 @@ def _turned(item: Object, header: Header) -> Object:
 
 
 def _moved(outlines: Sequence[Outline], move: Callable[[float, float], tuple[float, float]]) -> tuple[Outline, ...]:
-    return tuple(tuple(chain.from_iterable(map(move, points[0::2], points[1::2]))) for points in outlines)
+    return tuple(tuple(chain.from_iterable(map(move, points[0::2], points[1::2], strict=False))) for points in outlines)

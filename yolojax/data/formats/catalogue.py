@@ -6,12 +6,10 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from yolojax.base.errors import BadFile
 from yolojax.data.dataset import Sample
-
-Item = TypeVar("Item")
 
 UNSPLIT = ""
 
@@ -46,7 +44,7 @@ def broken(name: str, error: BadFile) -> Entry:
     return Entry(name, f"{error.problem.file}:{name}", settled(error))
 
 
-def settled(result: Item | BadFile) -> Callable[[], Item]:
+def settled[Item](result: Item | BadFile) -> Callable[[], Item]:
     """Stands in for reading, where the result or the fault is known already."""
 
     def give() -> Item:

@@ -104,7 +104,7 @@ class _Document:
         try:
             named = [record for record in records if record["name"] not in (None, "")]
             categories = {int(record["id"]): record | {"name": str(record["name"])} for record in named}
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except KeyError, TypeError, ValueError, OverflowError:
             categories = {}
         if len(categories) < len(records):
             raise BadFile(self.path, "every category needs a 'name', and a whole number of its own as 'id'")

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
 from urllib.parse import unquote
 
 from yolojax.base import files
@@ -18,9 +17,6 @@ from yolojax.data.dataset import Sample
 from yolojax.data.formats.catalogue import UNSPLIT, Entry, prefixed_splits, split_named, split_of_folder
 from yolojax.data.images import IMAGE_SUFFIXES
 from yolojax.data.problems import PREFIXED_SPLITS, Report
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xml", "xmls", "labeltxt"})
@@ -41,7 +37,7 @@ class Folder:
         self._splits: dict[str, str] = {}  # by folder
         self._listing = functools.cache(lambda home: set(_children(home)))
 
-    def other(self, root: str, paths: Sequence[str] | None = None) -> "Folder":
+    def other(self, root: str, paths: Sequence[str] | None = None) -> Folder:
         """Another folder of the same data set."""
         return Folder(root, self.report, paths, self.contents)
 
@@ -57,7 +53,7 @@ class Folder:
         return self.having(*IMAGE_SUFFIXES)
 
     @functools.cached_property
-    def namesakes(self) -> "Namesakes":
+    def namesakes(self) -> Namesakes:
         return Namesakes(self.images)
 
     def name_of(self, path: str) -> str:
@@ -67,7 +63,7 @@ class Folder:
         """`read` takes the image's name and its path."""
         return Entry(name := self.name_of(image), image, functools.partial(read, name, image))
 
-    def read_all(self, read: Callable[[str], Item], paths: Sequence[str]) -> dict[str, Item]:
+    def read_all[Item](self, read: Callable[[str], Item], paths: Sequence[str]) -> dict[str, Item]:
         threaded = any(map(files.is_remote, paths[:1]))
         return dict(zip(paths, files.map_over(read, paths, threaded), strict=True))
 
@@ -221,7 +217,7 @@ def _uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", folded(unquote(name)).replace(" ", "_"))
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -241,4 +237,4 @@ def _children(folder: str) -> list[str]:
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
     """The length of the common start."""
-    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second, strict=False)))

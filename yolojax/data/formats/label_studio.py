@@ -49,7 +49,7 @@ def _table(folder: Folder, path: str) -> list[Json]:
     for line, cells in rows:
         try:
             values = [json.loads(cell) if cell.startswith("[{") else cell for cell in cells]
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise BadFile(path, "its regions are not valid JSON", line) from None
         tasks.append(dict(zip(header, values, strict=False)))
     return tasks

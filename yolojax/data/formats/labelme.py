@@ -143,7 +143,7 @@ class _EmbeddedImage(ImageFile):
     def _encoded(self) -> bytes:
         try:
             return base64.b64decode(_document(Contents(), self.path)["imageData"])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise self._not_base64() from None
 
     def _not_base64(self) -> BadFile:

@@ -68,7 +68,7 @@ def _yaml_splits(values: dict[Any, Any], path: str) -> dict[str, list[str]]:
     return {split: written for split, written in splits.items() if written}
 
 
-def find_obj_data(folder: Folder) -> "ObjData | None":
+def find_obj_data(folder: Folder) -> ObjData | None:
     """The folder's one `.data` file that names classes."""
     paths = [path for path in folder.having(".data") if b"names" in folder.contents.head(path)]
     with contextlib.suppress(BadFile):

@@ -38,7 +38,7 @@ def numbers(values: Sequence[Any]) -> list[float]:
     try:
         if math.isfinite(sum(result := list(map(float, values)))):
             return result
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     if len(values) == 1:
         raise ValueError(f"{values[0]!r:.40} is not a number")
