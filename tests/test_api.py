@@ -192,7 +192,8 @@ print(*sorted(key for key, value in settings().items() if before.get(key) != val
 
     cache = os.environ["JAX_COMPILATION_CACHE_DIR"]
     assert changed(JAX_COMPILATION_CACHE_DIR=cache) == ""
-    assert changed(XDG_CACHE_HOME=cache) == "cache jax_compilation_cache_dir"
+    of_the_cache = "cache jax_compilation_cache_dir jax_persistent_cache_min_compile_time_secs"
+    assert changed(XDG_CACHE_HOME=cache) == of_the_cache
 
 
 def test_a_quiet_fit_prints_nothing_and_leaves_logging_to_the_user(tiny_run, tmp_path):
