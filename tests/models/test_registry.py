@@ -15,7 +15,7 @@ from yolojax.models import registry
 from yolojax.weights.reading import read_weights
 
 RUN = {"size": 32, "batch": 8, "epochs": 2, "progress": False}
-SETTINGS = {"logging.every_steps": 1, "augment.mosaic": 0}
+SETTINGS = {"logging.every_steps": 1, "augment.mosaic": 0, "schedule.rate": 1e-3}
 
 
 class Body(nnx.Module):
