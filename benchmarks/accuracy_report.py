@@ -117,7 +117,7 @@ def plot(runs: Sequence[Run], sets: Mapping[str, Benchmark], file: Path) -> None
                     axes.plot(costs, aps, style, label=side + " (estimated)" * estimated)
             if each.recipes:
                 axes.axhline(each.target, color="grey", linestyle=":", label="target")
-                axes.legend(loc="lower right")
+                axes.legend(fontsize="small")
             axes.set(title=each.name, xlabel=meaning, ylabel="AP", xscale="log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -108,7 +108,8 @@ def main() -> None:
         for launch in launches(program):
             for part in ("all", part_of(launch.instruction)):
                 by_part[part].append(launch.moved)
-            if launch.instruction.attribute("custom_call_target").startswith("__cudnn$conv"):
+            called = launch.instruction.attribute("custom_call_target")
+            if launch.instruction.opcode == "convolution" or called.startswith("__cudnn$conv"):
                 convolutions[launch.instruction.shape.lstrip("(").partition("[")[0]] += 1
         print(
             f"{row}: " + (f"{flops / 1e12:.2f} TFLOP, " if options.program == "step" else ""),

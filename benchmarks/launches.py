@@ -54,7 +54,8 @@ def launches(text: str) -> list[Launch]:
                 for branch in re.findall(r"%[\w.-]+", each.attributes):
                     yield from walk(computations.get(branch, {}))
             elif each.opcode == "fusion":
-                yield Launch(each, each.size + _read(computations[each.attribute("calls")]))
+                fused = computations[each.attribute("calls")]
+                yield Launch(_as_convolution(each, fused), each.size + _read(fused))
             elif each.opcode not in FREE:
                 yield Launch(each, each.size + sum(computation[name].size for name in each.operands))
 
@@ -62,12 +63,18 @@ def launches(text: str) -> list[Launch]:
 
 
 def part_of(instruction: Instruction) -> str:
-    """A fusion counts where its last operation belongs."""
+    """A fusion without a convolution counts where its last operation belongs."""
     origin = instruction.attribute("op_name")
     if scope := next((scope for scope in ("augment", "loss", "optimizer") if scope in origin), None):
         return scope
     is_product = instruction.opcode in ("custom-call", "convolution", "dot") or instruction.name.startswith("%gemm")
     return "convolutions" if is_product or re.search("(conv_general_dilated|dot_general)$", origin) else "between them"
+
+
+def _as_convolution(fusion: Instruction, fused: Computation) -> Instruction:
+    """A fusion that holds a convolution counts as that, with all that XLA has joined to it."""
+    inner = next((each for each in fused.values() if each.opcode == "convolution"), None)
+    return fusion._replace(opcode=inner.opcode, shape=inner.shape) if inner else fusion
 
 
 def _read(fused: Computation) -> int:
