@@ -105,7 +105,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def plot(runs: Sequence[Run], sets: Mapping[str, Benchmark], file: Path) -> None:
-    figure = Figure(figsize=(10, 3 * len(sets)), layout="constrained")
+    figure = Figure(figsize=(11, 2.5 * len(sets)), layout="constrained")
     grid = figure.subplots(len(sets), len(UNITS), sharey="row", squeeze=False)
     for row, each in zip(grid, comparisons(runs, sets), strict=True):
         for axes, (unit, meaning) in zip(row, UNITS.items(), strict=True):
@@ -117,9 +117,11 @@ def plot(runs: Sequence[Run], sets: Mapping[str, Benchmark], file: Path) -> None
                     axes.plot(costs, aps, style, label=side + " (estimated)" * estimated)
             if each.recipes:
                 axes.axhline(each.target, color="grey", linestyle=":", label="target")
-                axes.legend(fontsize="small")
             axes.set(title=each.name, xlabel=meaning, ylabel="AP", xscale="log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.tick_params(which="minor", labelbottom=False)
+        row[-1].legend(
+            *row[0].get_legend_handles_labels(), fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5)
+        )
     figure.savefig(file, dpi=100)
