@@ -62,7 +62,6 @@ def compiler_options() -> dict[str, Any]:
     return {
         "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",  # the programs run no slower for it
         "xla_backend_optimization_level": 1,  # nor for this
-        "xla_disable_hlo_passes": "cse_barrier_expander",  # or JAX 0.10 fuses across an `optimization_barrier`
     }
 
 

@@ -5,6 +5,8 @@ Its kernel gradient, and its input gradient at stride 2, are three to eight time
 products, and the second has stride 1. Where it pays, training takes all three from `winograd`.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -120,7 +122,7 @@ def _input_gradient(x: Map, dy: Map, kernel: Kernel, strides: Pair, padding: Pad
         )
 
     parts = list(map(at, np.ndindex(strides)))
-    rows = [jnp.concatenate(parts[start : start + strides[1]], axis=3) for start in range(0, len(parts), strides[1])]
+    rows = [jnp.concatenate(row, axis=3) for row in itertools.batched(parts, strides[1], strict=True)]
     return stored(jnp.stack(rows, axis=2)).reshape(n, down * strides[0], -1, c)[:, :h, :w]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import zlib
 from collections.abc import Sequence
@@ -80,7 +81,7 @@ _SAMPLES_A_TASK = 256
 
 def fingerprint(dataset: Dataset) -> str:
     """Changes with the images, their order, the labels or the classes; not when the folder is moved or copied."""
-    chunks = [dataset.samples[start : start + _SAMPLES_A_TASK] for start in range(0, len(dataset), _SAMPLES_A_TASK)]
+    chunks = itertools.batched(dataset.samples, _SAMPLES_A_TASK, strict=False)
     with ThreadPoolExecutor() as pool:  # stamps wait on the disk or the bucket
         digests = list(pool.map(_digest, chunks))
     return hashlib.sha256(json.dumps([dataset.classes, digests]).encode()).hexdigest()[:32]
